@@ -1,0 +1,11 @@
+"""Masked, shifted and structured Q-learning for TF-Agents, compiled with XLA."""
+
+import lazy_loader
+
+from tfq_policies import keras_version
+
+keras_version.require_keras_2()
+
+# The public names are listed in __init__.pyi and load on first use, so that
+# the command line answers without importing TensorFlow.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

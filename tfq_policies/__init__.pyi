@@ -1,0 +1,1 @@
+from .action_values.discrete import DiscreteActionValue as DiscreteActionValue

@@ -1,0 +1,1 @@
+"""Action values: the greedy action, the max, and the value of a given action."""

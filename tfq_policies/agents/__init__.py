@@ -1,0 +1,1 @@
+"""The TD update, as a TF-Agents agent."""

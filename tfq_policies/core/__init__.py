@@ -1,0 +1,1 @@
+"""Pure functions that every other layer builds on."""

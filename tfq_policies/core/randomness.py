@@ -1,0 +1,47 @@
+"""Stateless random numbers that are the same eagerly, in a graph and under XLA.
+
+TensorFlow's stateless floats differ under XLA but its Philox integers do not, so everything here
+is built from those. A seed is an integer tensor of shape `[2]`.
+"""
+
+import math
+
+import tensorflow as tf
+
+_FLOAT_BITS = 23
+_KEY_MULTIPLIER = 6364136223846793005
+
+
+def fold(seed: tf.Tensor, stream: int | tf.Tensor) -> tf.Tensor:
+    """Returns the seed of an independent stream. Philox needs keys only to differ, so this is cheap."""
+    scale = tf.constant([_KEY_MULTIPLIER, 1], tf.int64)
+    return tf.cast(seed, tf.int64) * scale + tf.constant([1, 0], tf.int64) * (tf.cast(stream, tf.int64) + 1)
+
+
+def bits(shape: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    """Returns uniform uint32 values."""
+    words = tf.bitcast(tf.cast(seed, tf.int64), tf.uint64)
+    return tf.raw_ops.StatelessRandomUniformFullIntV2(
+        shape=tf.cast(shape, tf.int32),
+        key=words[:1],
+        counter=tf.concat([tf.zeros([1], tf.uint64), words[1:]], axis=0),
+        alg=tf.random.Algorithm.PHILOX.value,
+        dtype=tf.uint32,
+    )
+
+
+def uniform(shape: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    """Returns float32 values strictly between 0 and 1."""
+    whole = tf.bitwise.right_shift(bits(shape, seed), tf.constant(32 - _FLOAT_BITS, tf.uint32))
+    return (tf.cast(tf.bitcast(whole, tf.int32), tf.float32) + 0.5) * 2.0**-_FLOAT_BITS
+
+
+def integers(shape: tf.Tensor, seed: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+    """Returns int32 values in `[0, count)`. `count` is below 2**31 and broadcasts to `shape`."""
+    scaled = tf.cast(bits(shape, seed), tf.int64) * tf.cast(count, tf.int64)
+    return tf.cast(tf.bitwise.right_shift(scaled, tf.constant(32, tf.int64)), tf.int32)
+
+
+def normal(shape: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    """Returns float32 standard normal values."""
+    return math.sqrt(2.0) * tf.math.erfinv(2.0 * uniform(shape, seed) - 1.0)

@@ -1,0 +1,97 @@
+"""What specs mean here: the action shift, masked observations and kinds of observation."""
+
+import enum
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfq_policies.errors import SpecError
+
+Nest = Any
+"""A tensor, array or spec, or any `tf.nest` structure of them."""
+
+OBSERVATION = "observation"
+ACTION_MASK = "action_mask"
+
+
+def to_index(action: tf.Tensor, shift: tf.Tensor) -> tf.Tensor:
+    """Returns the int64 position of `action` among actions that start at `shift`."""
+    return _as_int64(action) - _as_int64(shift)
+
+
+def to_action(index: tf.Tensor, shift: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    """Returns the action at `index` among actions that start at `shift`."""
+    return tf.cast(_as_int64(index) + _as_int64(shift), dtype)
+
+
+def _as_int64(value: tf.Tensor) -> tf.Tensor:
+    # The narrow dtypes overflow, and the unsigned ones lack kernels.
+    return tf.cast(value if tf.is_tensor(value) else np.asarray(value), tf.int64)
+
+
+def value_counts(spec: tf.TensorSpec) -> np.ndarray:
+    """Returns how many values each element of a bounded integer spec takes, in the spec's shape."""
+    if not spec.dtype.is_integer or not hasattr(spec, "minimum"):
+        raise SpecError(f"A discrete spec needs an integer dtype and bounds, but got {spec}.")
+    counts = np.asarray(spec.maximum).astype(object) - np.asarray(spec.minimum).astype(object) + 1
+    if np.max(counts) >= 2**31:
+        raise SpecError(f"{spec} has {np.max(counts)} values; the limit is {2**31 - 1}.")
+    return np.broadcast_to(np.asarray(counts, np.int64), spec.shape)
+
+
+def is_masked(observation: Nest) -> bool:
+    """Says whether an observation, or its spec, is `{"observation": ..., "action_mask": ...}`."""
+    return isinstance(observation, Mapping) and set(observation) == {OBSERVATION, ACTION_MASK}
+
+
+def split_mask(observation: Nest) -> tuple[Nest, Nest]:
+    """Returns the features and the mask of an observation or its spec; the mask may be None."""
+    return (observation[OBSERVATION], observation[ACTION_MASK]) if is_masked(observation) else (observation, None)
+
+
+def join_mask(features: Nest, mask: Nest) -> Nest:
+    """Undoes `split_mask`."""
+    return features if mask is None else {OBSERVATION: features, ACTION_MASK: mask}
+
+
+class Kind(enum.Enum):
+    """How a network should read an observation leaf.
+
+    The kind is the last part of the spec's name, which every TF-Agents wrapper preserves. Specs
+    without one reach the network unchanged, as in stock TF-Agents.
+    """
+
+    CATEGORICAL = "categorical"
+    PIXELS = "pixels"
+    NUMERIC = "numeric"
+
+    def label(self, path: str) -> str:
+        """Returns the name for a spec of this kind at `path`."""
+        return f"{path}/{self.value}"
+
+
+def kind_of(spec: tf.TensorSpec) -> Kind | None:
+    """Returns the kind that the spec's name declares, if any."""
+    return next((kind for kind in Kind if (spec.name or "").endswith(kind.label(""))), None)
+
+
+def batched(spec: Nest, *outer: int | None) -> Nest:
+    """Returns plain, unnamed tensor specs with the `outer` dimensions in front."""
+    return tf.nest.map_structure(lambda leaf: tf.TensorSpec([*outer, *leaf.shape], leaf.dtype), spec)
+
+
+def zeros(spec: Nest, *outer: int | tf.Tensor) -> Nest:
+    """Returns zeros for `spec` with the `outer` dimensions in front."""
+    return tf.nest.map_structure(lambda leaf: tf.zeros([*outer, *leaf.shape], leaf.dtype), spec)
+
+
+def where_rows(condition: tf.Tensor, if_true: Nest, if_false: Nest) -> Nest:
+    """Selects between two nests by a `condition` over their leading dimensions."""
+
+    def select(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
+        inner_rank = max(first.shape.rank, second.shape.rank) - condition.shape.rank
+        return tf.where(condition[(..., *[None] * inner_rank)], first, second)
+
+    return tf.nest.map_structure(select, if_true, if_false)

@@ -1,0 +1,1 @@
+"""Action distributions, as TensorFlow Probability classes."""

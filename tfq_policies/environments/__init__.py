@@ -1,0 +1,1 @@
+"""Gymnasium, TF-Agents and tensor environments."""

@@ -1,0 +1,25 @@
+"""Errors whose message is the whole story: the command line prints them without a traceback."""
+
+
+class TfqError(Exception):
+    """A failure whose cause the message names."""
+
+
+class ConfigError(TfqError, ValueError):
+    """A setting is unknown, out of range, or does not fit the task."""
+
+
+class SpecError(TfqError, ValueError):
+    """A space, spec, mask or network output is unsupported or does not fit another."""
+
+
+class EnvironmentFault(TfqError, RuntimeError):
+    """The environment cannot be made, raised an error, or gave an impossible step."""
+
+
+class DivergenceError(TfqError, FloatingPointError):
+    """An update had a loss or gradient that is not finite, and was not applied."""
+
+
+class RunFolderError(TfqError, RuntimeError):
+    """A run folder, checkpoint or export cannot be read or written as asked."""

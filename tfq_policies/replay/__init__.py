@@ -1,0 +1,1 @@
+"""Replay buffers that compile under XLA."""

@@ -1,0 +1,1 @@
+"""Whole training jobs: the learner, its two loops and the run folder."""
