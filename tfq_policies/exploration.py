@@ -1,0 +1,160 @@
+"""From an action value to a way of acting on it: greedy, epsilon-greedy or Boltzmann.
+
+Distributions and actions come as a nest like the action spec. An epsilon or a temperature is a scalar,
+or one number a row `[...]`. Seeds are stateless, of shape `[2]`. Each function dispatches on the type of
+the action value, so a new type registers its own: `@exploration.choose.register`.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import NoReturn
+
+import tensorflow as tf
+import tensorflow_probability as tfp
+
+from tfq_policies.action_values.base import ActionValue
+from tfq_policies.action_values.discrete import DiscreteActionValue
+from tfq_policies.action_values.factored import FactoredActionValue
+from tfq_policies.action_values.quadratic import QuadraticActionValue
+from tfq_policies.core import masking, randomness, specs
+from tfq_policies.core.specs import Nest
+from tfq_policies.distributions.box_exploration import ClippedGaussian, EpsilonUniform
+from tfq_policies.distributions.shifted_categorical import ShiftedCategorical
+from tfq_policies.errors import SpecError
+
+Level = float | tf.Tensor
+
+_COIN_SIDES = 2**24  # The most that float32 counts exactly.
+
+
+@functools.singledispatch
+def greedy(value: ActionValue) -> Nest:
+    """Returns the distributions that always give the greedy action."""
+    return tf.nest.map_structure(tfp.distributions.Deterministic, value.greedy_actions)
+
+
+@functools.singledispatch
+def epsilon_greedy(value: ActionValue, epsilon: Level) -> Nest:
+    """Returns the distributions of a uniform legal action with probability `epsilon`, else the greedy one."""
+    _refuse(value, "Epsilon-greedy")
+
+
+@functools.singledispatch
+def boltzmann(value: ActionValue, temperature: Level) -> Nest:
+    """Returns the distributions proportional to `exp(Q / temperature)`. At temperature 0 they are greedy."""
+    _refuse(value, "Boltzmann")
+
+
+@functools.singledispatch
+def choose(value: ActionValue, epsilon: Level, seed: tf.Tensor) -> tuple[Nest, tf.Tensor]:
+    """Draws from `epsilon_greedy(value, epsilon)` without building it.
+
+    Returns:
+        The actions, and whether any branch of each row took a random action, bool `[...]`.
+    """
+    _refuse(value, "Epsilon-greedy")
+
+
+def sample(distributions: Nest, seed: tf.Tensor) -> Nest:
+    """Draws once from each of a nest of distributions, independently."""
+    leaves = enumerate(tf.nest.flatten(distributions))
+    draws = [leaf.sample(seed=tf.cast(randomness.fold(seed, stream), tf.int32)) for stream, leaf in leaves]
+    return tf.nest.pack_sequence_as(distributions, draws)
+
+
+def _refuse(value: ActionValue, kind: str) -> NoReturn:
+    raise SpecError(f"{kind} exploration is not defined for a {type(value).__name__}.")
+
+
+def _by_row(level: Level, rank: int) -> tf.Tensor:
+    """Returns `level` as float32, with trailing axes so that its rows line up with a tensor of `rank`."""
+    level = tf.cast(level, tf.float32)
+    return level[(..., *[None] * (rank - level.shape.rank))] if 0 < level.shape.rank < rank else level
+
+
+def _explorable(value: DiscreteActionValue, allowed: tf.Tensor | None) -> tf.Tensor | None:
+    """Returns the legal actions that are `allowed`, or all the legal ones in a row where none is."""
+    legal = None if value.mask is None else masking.playable(value.mask)
+    allowed = masking.as_mask(allowed, value.q_values, "The exploration mask")
+    if allowed is None:
+        return legal
+    if legal is None:
+        return masking.playable(allowed)
+    return legal & (allowed | ~tf.reduce_any(legal & allowed, axis=-1, keepdims=True))
+
+
+@epsilon_greedy.register
+def discrete_epsilon_greedy(value: DiscreteActionValue, epsilon: Level, allowed: tf.Tensor | None = None) -> Nest:
+    """`epsilon_greedy` for one range of actions, whose random actions may be held to an `allowed` mask."""
+    epsilon = _by_row(epsilon, value.q_values.shape.rank)
+    weights = masking.masked_fill(tf.ones_like(value.q_values, tf.float32), _explorable(value, allowed), 0.0)
+    best = tf.one_hot(masking.masked_argmax(value.q_values, value.mask), tf.shape(value.q_values)[-1])
+    probs = epsilon * weights / tf.reduce_sum(weights, axis=-1, keepdims=True) + (1.0 - epsilon) * best
+    return ShiftedCategorical(probs=probs, dtype=value.dtype, shift=value.shift, mask=value.mask)
+
+
+@choose.register
+def discrete_choose(
+    value: DiscreteActionValue, epsilon: Level, seed: tf.Tensor, allowed: tf.Tensor | None = None
+) -> tuple[Nest, tf.Tensor]:
+    """`choose` for one range of actions, whose random actions may be held to an `allowed` mask."""
+    best = masking.masked_argmax(value.q_values, value.mask)
+    explorable = _explorable(value, allowed)
+    # One Philox call tosses the coin and picks a place among the explorable actions.
+    shape = tf.concat([tf.shape(best), [2]], axis=0)
+    if explorable is None:
+        draws = randomness.integers(shape, seed, tf.stack([_COIN_SIDES, tf.shape(value.q_values)[-1]]))
+        random = draws[..., 1]
+    else:
+        seen = tf.cumsum(tf.cast(explorable, tf.int32), axis=-1)
+        draws = randomness.integers(shape, seed, tf.where([True, False], _COIN_SIDES, seen[..., -1:]))
+        random = tf.reduce_sum(tf.cast(seen <= draws[..., 1:], tf.int32), axis=-1)
+    explored = tf.cast(draws[..., 0], tf.float32) < _by_row(epsilon, best.shape.rank) * _COIN_SIDES
+    return specs.to_action(tf.where(explored, random, best), value.shift, value.dtype), explored
+
+
+@boltzmann.register
+def _discrete_boltzmann(value: DiscreteActionValue, temperature: Level) -> Nest:
+    logits = masking.tempered_logits(value.q_values, value.mask, _by_row(temperature, value.q_values.shape.rank))
+    return ShiftedCategorical(logits=logits, dtype=value.dtype, shift=value.shift, mask=value.mask)
+
+
+def _each_branch(rule: Callable[[ActionValue, Level], Nest]) -> Callable[[FactoredActionValue, Level], Nest]:
+    return lambda value, level: tf.nest.map_structure(lambda branch: rule(branch, level), value.branches)
+
+
+epsilon_greedy.register(FactoredActionValue, _each_branch(epsilon_greedy))
+boltzmann.register(FactoredActionValue, _each_branch(boltzmann))
+
+
+@choose.register
+def _factored_choose(value: FactoredActionValue, epsilon: Level, seed: tf.Tensor) -> tuple[Nest, tf.Tensor]:
+    batch_rank = value.max.shape.rank
+    actions, explored = [], []
+    for stream, branch in enumerate(tf.nest.flatten(value.branches)):
+        action, is_random = choose(branch, epsilon, randomness.fold(seed, stream))
+        actions.append(action)
+        explored.append(tf.reduce_any(is_random, axis=list(range(batch_rank, is_random.shape.rank))))
+    return tf.nest.pack_sequence_as(value.branches, actions), functools.reduce(tf.logical_or, explored)
+
+
+@epsilon_greedy.register
+def _quadratic_epsilon_greedy(value: QuadraticActionValue, epsilon: Level) -> EpsilonUniform:
+    if value.min_action is None or value.max_action is None:
+        raise SpecError("Epsilon-greedy exploration of a continuous action needs both of its bounds.")
+    best = value.greedy_actions
+    return EpsilonUniform(best, _by_row(epsilon, best.shape.rank - 1), value.min_action, value.max_action)
+
+
+@choose.register
+def _quadratic_choose(value: QuadraticActionValue, epsilon: Level, seed: tf.Tensor) -> tuple[Nest, tf.Tensor]:
+    actions, explored = _quadratic_epsilon_greedy(value, epsilon).draw(1, seed)
+    return actions[0], explored[0]
+
+
+@boltzmann.register
+def _quadratic_boltzmann(value: QuadraticActionValue, temperature: Level) -> ClippedGaussian:
+    # Centred on the greedy action, which is mu unless mu is out of bounds, so that temperature 0 is greedy.
+    best = value.greedy_actions
+    temperature = _by_row(temperature, best.shape.rank - 1)
+    return ClippedGaussian(best, value.mat, temperature, value.min_action, value.max_action)
