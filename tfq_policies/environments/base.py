@@ -1,0 +1,119 @@
+"""The interface through which the training loop steps any environment."""
+
+import abc
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import tensorflow as tf
+from tf_agents.environments import TFEnvironment
+
+from tfq_policies.core import specs
+from tfq_policies.core.specs import Nest
+from tfq_policies.errors import EnvironmentFault, TfqError
+
+FIRST, MID, LAST = 0, 1, 2
+IDLE = -1
+"""The step type of a lane that did not move. It repeats its observation, and its action is still to be taken."""
+
+Result = TypeVar("Result")
+
+
+def guarded(doing: str, function: Callable[..., Result], *arguments: Any) -> Result:
+    """Calls an environment's own code, and reports what it raises as an `EnvironmentFault`."""
+    try:
+        return function(*arguments)
+    except TfqError:
+        raise
+    except Exception as error:
+        raise EnvironmentFault(f"The environment failed {doing}: {type(error).__name__}: {error}") from error
+
+
+def leaf_reader(spec: tf.TensorSpec, *outer: int) -> Callable[[Any], np.ndarray]:
+    """Returns a function that copies a value to an array of the spec's dtype, and checks its shape."""
+    shape, dtype = (*outer, *spec.shape), np.dtype(spec.dtype.as_numpy_dtype)
+    kind = specs.kind_of(spec)
+    name = spec.name.removesuffix(kind.label("")) if kind else spec.name
+
+    def read(value: Any) -> np.ndarray:
+        array = np.array(value, dtype, order="C")
+        if array.shape != shape:
+            raise EnvironmentFault(f"The environment gave {name!r} with shape {array.shape}, but declares {shape}.")
+        return array
+
+    if kind is not specs.Kind.CATEGORICAL:
+        return read
+    low, high = spec.minimum.tolist(), spec.maximum.tolist()
+
+    def read_category(value: Any) -> np.ndarray:
+        # A one-hot encoding would turn a value out of range into zeros, silently.
+        array = read(value)
+        if not (((array >= low) & (array <= high)).all() if shape else low <= array.item() <= high):
+            raise EnvironmentFault(f"The environment gave {name!r} the value {array}, outside {low} to {high}.")
+        return array
+
+    return read_category
+
+
+def lane_seeds(seed: int | None, size: int) -> list[int | None]:
+    """Returns a seed for each lane. Lane 0 takes `seed` itself; nearby seeds share no lane."""
+    if seed is None:
+        return [None] * size
+    return [int(seed), *np.random.SeedSequence(seed).generate_state(size - 1).tolist()]
+
+
+def stack(rows: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:
+    """Returns leaves `[size, ...]` from each lane's own leaves."""
+    if len(rows) == 1:
+        return [leaf[None] for leaf in rows[0]]
+    return [np.array(column) for column in zip(*rows, strict=True)]
+
+
+class Lanes(abc.ABC):
+    """Copies of one environment, stepped together on flat lists of NumPy arrays.
+
+    `reset` and `step` return `[step_type, reward, discount, *observation leaves]`, which is a flattened
+    `TimeStep`. Each is a new array `[size, ...]` of its spec's dtype. A lane that returned `LAST`
+    (discount 0 if terminated, 1 if truncated) ignores its next action and returns `FIRST`.
+    """
+
+    observation_spec: Nest
+    action_spec: Nest
+    tensor_environment: TFEnvironment | None = None
+    """The same lanes as a `TFEnvironment` that compiles under XLA, if the source is a tensor environment."""
+
+    def __init__(self, size: int, seed: int | None, owned: Sequence[Any]) -> None:
+        """`seed` serves the first reset, and `owned` are the environments to close."""
+        self.size = size
+        self._unused_seed = seed
+        self._owned = list(owned)
+
+    def reset(self, seed: int | None = None) -> list[np.ndarray]:
+        """Starts a new episode in every lane. Without a seed, their random streams go on."""
+        seed, self._unused_seed = self._unused_seed if seed is None else seed, None
+        return guarded("in reset", self._reset, seed)
+
+    def step(self, actions: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Takes the flattened actions, each `[size, ...]`."""
+        return guarded("in step", self._step, actions)
+
+    def render(self) -> np.ndarray:
+        """Returns an RGB frame `[height, width, 3]` of lane 0."""
+        frame = guarded("in render", self._render)
+        if np.ndim(frame) != 3:
+            raise EnvironmentFault("The environment renders no RGB frame. Make it with render_mode='rgb_array'.")
+        return np.array(frame)
+
+    def close(self) -> None:
+        """Closes the environments that were made for these lanes, and leaves the caller's open."""
+        while self._owned:
+            guarded("in close", self._owned.pop().close)
+
+    @abc.abstractmethod
+    def _reset(self, seed: int | None) -> list[np.ndarray]: ...
+
+    @abc.abstractmethod
+    def _step(self, actions: Sequence[np.ndarray]) -> list[np.ndarray]: ...
+
+    @abc.abstractmethod
+    def _render(self) -> Any: ...

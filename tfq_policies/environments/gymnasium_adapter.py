@@ -1,0 +1,92 @@
+"""A Gymnasium environment as a TF-Agents `PyEnvironment`."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+import tensorflow as tf
+from gymnasium.vector import AutoresetMode, VectorEnv
+from tf_agents.environments import PyEnvironment
+from tf_agents.specs import tensor_spec
+from tf_agents.trajectories import TimeStep
+from tf_agents.utils import nest_utils
+
+from tfq_policies.core.specs import Nest
+from tfq_policies.environments import registry
+from tfq_policies.environments.lanes import open_lanes
+from tfq_policies.environments.vector_lanes import autoreset_mode
+from tfq_policies.errors import EnvironmentFault, SpecError
+
+
+def from_gymnasium(env_or_id: str | gymnasium.Env | VectorEnv) -> PyEnvironment:
+    """Returns a TF-Agents environment for a Gymnasium environment, vector environment, id or `module:Id`.
+
+    An episode that terminates ends with discount 0, and one that is truncated with discount 1. If the task
+    gives a mask, in `info["action_mask"]`, an `action_mask` observation entry or an `action_masks()` method,
+    observations are `{"observation": ..., "action_mask": ...}`. To find out, this resets the environment once.
+    """
+    env = registry.make(env_or_id) if isinstance(env_or_id, str) else env_or_id
+    if not isinstance(env, gymnasium.Env | VectorEnv):
+        raise EnvironmentFault(f"{env_or_id!r} is not a Gymnasium environment. `train` takes other kinds as they are.")
+    if isinstance(env, VectorEnv) and env.num_envs > 1 and autoreset_mode(env) is not AutoresetMode.NEXT_STEP:
+        raise SpecError(
+            f"A vector environment in autoreset mode {autoreset_mode(env).name} cannot give TF-Agents both the last "
+            "step of an episode and the first of the next. Use NEXT_STEP, or pass it straight to `train`."
+        )
+    return GymnasiumEnvironment(env)
+
+
+class GymnasiumEnvironment(PyEnvironment):
+    """What `from_gymnasium` returns. `gymnasium_env` is the environment inside, which `close` closes."""
+
+    def __init__(self, env: gymnasium.Env | VectorEnv) -> None:
+        super().__init__()
+        self.gymnasium_env = env
+        self._lanes = open_lanes(env)
+        self._observation_spec = tensor_spec.to_nest_array_spec(self._lanes.observation_spec)
+        self._action_spec = tensor_spec.to_nest_array_spec(self._lanes.action_spec)
+        self._flat_action_specs = tf.nest.flatten(self._action_spec)
+        self._next_seed: int | None = None
+
+    @property
+    def batched(self) -> bool:
+        return isinstance(self.gymnasium_env, VectorEnv)
+
+    @property
+    def batch_size(self) -> int | None:
+        return self._lanes.size if self.batched else None
+
+    def observation_spec(self) -> Nest:
+        return self._observation_spec
+
+    def action_spec(self) -> Nest:
+        return self._action_spec
+
+    def seed(self, seed: int) -> None:
+        """Seeds the next `reset`."""
+        self._next_seed = seed
+
+    def render(self, mode: str = "rgb_array") -> Any:
+        """Renders in the mode that the Gymnasium environment was made with."""
+        return self.gymnasium_env.render()
+
+    def close(self) -> None:
+        self.gymnasium_env.close()
+
+    def _reset(self) -> TimeStep:
+        seed, self._next_seed = self._next_seed, None
+        return self._time_step(self._lanes.reset(seed))
+
+    def _step(self, action: Nest) -> TimeStep:
+        leaves = nest_utils.flatten_up_to(self._action_spec, action)
+        pairs = zip(leaves, self._flat_action_specs, strict=True)
+        actions = [np.asarray(leaf, spec.dtype).reshape(self._lanes.size, *spec.shape) for leaf, spec in pairs]
+        return self._time_step(self._lanes.step(actions))
+
+    def _time_step(self, leaves: list[np.ndarray]) -> TimeStep:
+        if not self.batched:
+            leaves = [leaf[0, ...] for leaf in leaves]
+        is_leaf = not tf.nest.is_nested(self._observation_spec)
+        return TimeStep(
+            *leaves[:3], leaves[3] if is_leaf else tf.nest.pack_sequence_as(self._observation_spec, leaves[3:])
+        )

@@ -1,0 +1,127 @@
+"""Lanes on Gymnasium environments."""
+
+import enum
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+import tensorflow as tf
+
+from tfq_policies.core import specs
+from tfq_policies.core.specs import ACTION_MASK, OBSERVATION
+from tfq_policies.environments import spaces
+from tfq_policies.environments.base import FIRST, LAST, MID, Lanes, guarded, lane_seeds, leaf_reader, stack
+from tfq_policies.environments.masks import MaskReader
+from tfq_policies.errors import EnvironmentFault
+
+MASK_METHOD = "action_masks"
+
+
+class MaskSource(enum.Enum):
+    """Where an environment gives its action mask."""
+
+    OBSERVATION = enum.auto()
+    INFO = enum.auto()
+    METHOD = enum.auto()
+
+
+class GymnasiumLanes(Lanes):
+    """What single and vector environments share: their specs, and how one lane's step is read."""
+
+    def _describe(self, observation_space: Any, action_space: Any, probe: Callable[[], tuple[Any, Any, Any]]) -> None:
+        """`probe` resets lane 0, and returns its observation, its info and the method's mask, if any."""
+        self.action_spec = spaces.action_spec(action_space)
+        self._build_action = spaces.action_builder(action_space)
+        features, prefix = observation_space, ()
+        has_entry = isinstance(features, gymnasium.spaces.Dict) and ACTION_MASK in features.spaces
+        if has_entry and specs.is_masked(features.spaces):
+            features, prefix = features[OBSERVATION], (OBSERVATION,)
+        elif has_entry and len(features) > 1:
+            features = gymnasium.spaces.Dict({key: part for key, part in features.items() if key != ACTION_MASK})
+        feature_spec = spaces.observation_spec(features)
+        self._feature_specs = [
+            ((*prefix, *path), spaces.select(feature_spec, path)) for path, _ in spaces.leaves(features)
+        ]
+        self._feature_readers = [(path, leaf_reader(spec)) for path, spec in self._feature_specs]
+
+        observation, info, method_mask = guarded("in reset", probe)
+        masks = {
+            MaskSource.OBSERVATION: guarded("in reset", lambda: observation[ACTION_MASK]) if has_entry else None,
+            MaskSource.INFO: info.get(ACTION_MASK),
+            MaskSource.METHOD: method_mask,
+        }
+        self._mask_source = next((source for source, mask in masks.items() if mask is not None), None)
+        self.observation_spec = feature_spec
+        if self._mask_source:
+            self._masks = guarded("to give a mask", MaskReader, action_space, masks[self._mask_source])
+            self.observation_spec = specs.join_mask(feature_spec, self._masks.spec)
+            self._mask_readers = [leaf_reader(spec) for spec in tf.nest.flatten(self._masks.spec)]
+
+    def _read_mask(self, mask: Any, is_last: bool) -> list[np.ndarray]:
+        if mask is not None:
+            return [read(leaf) for read, leaf in zip(self._mask_readers, self._masks.read(mask), strict=True)]
+        if is_last:
+            return self._masks.all_legal()
+        raise EnvironmentFault("The environment gave an action mask at its first reset, but none on a later step.")
+
+    def _refuse_late_mask(self, info: Mapping[str, Any]) -> None:
+        if info.get(ACTION_MASK) is not None:
+            raise EnvironmentFault("The environment gives info['action_mask'] from step, but not from reset.")
+
+
+class SingleLanes(GymnasiumLanes):
+    """One Gymnasium environment a lane."""
+
+    def __init__(self, envs: Sequence[gymnasium.Env], seed: int | None, owned: Sequence[Any]) -> None:
+        super().__init__(len(envs), seed, owned)
+        self._envs = envs
+        self._ended = [True] * self.size
+        first = envs[0]
+        has_method = first.has_wrapper_attr(MASK_METHOD)
+        self._mask_methods = [env.get_wrapper_attr(MASK_METHOD) for env in envs if has_method]
+
+        def probe() -> tuple[Any, Any, Any]:
+            observation, info = first.reset(seed=lane_seeds(seed, 1)[0])
+            return observation, dict(info), self._mask_methods[0]() if has_method else None
+
+        self._describe(first.observation_space, first.action_space, probe)
+
+    def _reset(self, seed: int | None) -> list[np.ndarray]:
+        self._ended = [True] * self.size
+        return self._step((), lane_seeds(seed, self.size))
+
+    def _step(self, actions: Sequence[np.ndarray], seeds: Sequence[int | None] = ()) -> list[np.ndarray]:
+        step_types, rewards, discounts, rows = [], [], [], []
+        for lane, env in enumerate(self._envs):
+            if self._ended[lane]:
+                observation, info = env.reset(seed=seeds[lane] if seeds else None)
+                step_type, reward, terminated = FIRST, 0.0, False
+            else:
+                observation, given, terminated, truncated, info = env.step(self._build_action(actions, lane))
+                step_type = LAST if terminated or truncated else MID
+                reward = float(given.item() if isinstance(given, np.ndarray) else given)
+            self._ended[lane] = step_type == LAST
+            row = [read(spaces.select(observation, path)) for path, read in self._feature_readers]
+            if self._mask_source:
+                row = self._read_mask(self._find_mask(lane, observation, info), step_type == LAST) + row
+            else:
+                self._refuse_late_mask(info)
+            step_types.append(step_type)
+            rewards.append(reward)
+            discounts.append(0.0 if terminated else 1.0)
+            rows.append(row)
+        return [
+            np.array(step_types, np.int32),
+            np.array(rewards, np.float32),
+            np.array(discounts, np.float32),
+            *stack(rows),
+        ]
+
+    def _find_mask(self, lane: int, observation: Any, info: Mapping[str, Any]) -> Any:
+        if self._mask_source is MaskSource.METHOD:
+            return self._mask_methods[lane]()
+        return (info if self._mask_source is MaskSource.INFO else observation).get(ACTION_MASK)
+
+    def _render(self) -> Any:
+        return self._envs[0].render()

@@ -1,0 +1,89 @@
+"""Opens anything that can be trained on as `Lanes`."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gymnasium
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+from tf_agents.environments import PyEnvironment, TFEnvironment, TFPyEnvironment
+
+from tfq_policies.environments import registry
+from tfq_policies.environments.base import FIRST, IDLE, LAST, MID, Lanes, guarded
+from tfq_policies.environments.gymnasium_lanes import MASK_METHOD, SingleLanes
+from tfq_policies.environments.tensor.base import TensorEnvironment, TensorTFEnvironment
+from tfq_policies.environments.tf_agents_lanes import TensorLanes, TfAgentsLanes
+from tfq_policies.environments.vector_lanes import VectorLanes, autoreset_mode
+from tfq_policies.errors import ConfigError, EnvironmentFault
+
+__all__ = ["FIRST", "IDLE", "LAST", "MID", "Lanes", "Source", "can_copy", "open_lanes"]
+
+Instance = gymnasium.Env | VectorEnv | PyEnvironment | TFEnvironment
+Source = str | Instance | TensorEnvironment | Callable[[], Any]
+"""An id, an environment, or a function that makes either."""
+
+
+def can_copy(source: Source) -> bool:
+    """Says whether each `open_lanes(source)` is independent of the others. A ready instance is not."""
+    return not isinstance(source, Instance)
+
+
+def open_lanes(source: Source, size: int = 1, seed: int | None = None, render: bool = False) -> Lanes:
+    """Returns lanes on `source`, whose first reset uses `seed`.
+
+    An id, a function or a `TensorEnvironment` gives `size` lanes. A ready instance keeps its own size, as
+    does a batched environment that a function makes. With `render`, an id is made so that it can render.
+    """
+    if size < 1:
+        raise ConfigError(f"The number of environments must be at least 1, but is {size}.")
+    first = _make(source, render)
+    if isinstance(first, TensorEnvironment):
+        return TensorLanes(first.as_tf_environment(size, seed), seed)
+    if not can_copy(source):
+        return _open([first], seed, owned=())
+    envs = [first]
+    try:
+        is_batched = isinstance(first, VectorEnv) or (not isinstance(first, gymnasium.Env) and first.batched)
+        while len(envs) < size and not is_batched:
+            envs.append(_make(source, render=False))
+            if envs[-1] is first:
+                raise EnvironmentFault("The environment function must make a new environment on each call.")
+        return _open(envs, seed, owned=[env for env in envs if hasattr(env, "close")])
+    except BaseException:
+        for env in envs:
+            # The failure to open is the one to report.
+            with contextlib.suppress(Exception):
+                env.close()
+        raise
+
+
+def _make(source: Source, render: bool) -> Any:
+    if isinstance(source, Instance | TensorEnvironment):
+        return source
+    if isinstance(source, str):
+        return registry.make(source, render)
+    if callable(source):
+        return _make(guarded("to start", source), render)
+    raise EnvironmentFault(
+        f"{type(source).__module__}.{type(source).__name__} is not an environment. Give an id, a Gymnasium, "
+        "TF-Agents or tensor environment, or a function that makes one."
+    )
+
+
+def _open(envs: Sequence[Any], seed: int | None, owned: Sequence[Any]) -> Lanes:
+    first = envs[0]
+    if isinstance(first, gymnasium.Env):
+        return SingleLanes(envs, seed, owned)
+    if _hides_last_masks(first):
+        return SingleLanes(first.envs, seed, owned)
+    if isinstance(first, VectorEnv):
+        return VectorLanes(first, seed, owned)
+    if isinstance(first, TensorTFEnvironment):
+        return TensorLanes(first, seed)
+    return TfAgentsLanes([first.pyenv] if isinstance(first, TFPyEnvironment) else envs, seed, owned)
+
+
+def _hides_last_masks(env: Any) -> bool:
+    """Says whether a vector environment resets before its mask method can be asked, yet shows its parts."""
+    is_same_step = type(env) is SyncVectorEnv and autoreset_mode(env) is AutoresetMode.SAME_STEP
+    return is_same_step and env.envs[0].has_wrapper_attr(MASK_METHOD)

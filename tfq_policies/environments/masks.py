@@ -1,0 +1,99 @@
+"""Reads action masks in the forms that Gymnasium environments give them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from gymnasium import Space
+from gymnasium.spaces import MultiBinary
+
+from tfq_policies.core import specs
+from tfq_policies.environments import spaces
+from tfq_policies.errors import EnvironmentFault, SpecError
+
+
+class _LeafMask:
+    """The mask of one action leaf: bool `[*leaf shape, largest count]`, or one entry a combination."""
+
+    def __init__(self, space: Space, spec: tf.TensorSpec) -> None:
+        if not spec.dtype.is_integer:
+            raise SpecError(f"The environment gives an action mask, but {spec.name!r} is not discrete: {space}.")
+        self._name = spec.name
+        self._is_binary = isinstance(space, MultiBinary)
+        self._counts = specs.value_counts(spec)
+        self._exists = np.arange(self._counts.max()) < self._counts[..., None]
+        self._joint_shape = tuple(self._counts.tolist()) if self._counts.ndim == 1 < self._counts.size else None
+        self.flat_size = int(self._counts.sum())
+
+    def read(self, mask: Any) -> np.ndarray:
+        if mask is None:
+            return self._exists.copy()
+        if self._counts.ndim and isinstance(mask, tuple | list) and self._is_one_row_an_element(mask):
+            mask = np.concatenate(_rows(mask))
+        given = np.asarray(mask)
+        if given.shape == self._joint_shape or (given.shape == self._exists.shape and not self._counts.ndim):
+            return given.astype(bool)
+        if given.shape == self._exists.shape:
+            return given.astype(bool) & self._exists
+        if given.shape == (self.flat_size,):
+            padded = np.zeros_like(self._exists)
+            padded[self._exists] = given
+            return padded
+        if self._is_binary and given.shape == self._counts.shape and given.dtype != bool:
+            # Gymnasium's form for bits: 0 and 1 force that value, and 2 allows both.
+            return np.stack([given != 1, given != 0], axis=-1)
+        raise EnvironmentFault(
+            f"The action mask has shape {given.shape}, but {self._name!r} needs {self._exists.shape}"
+            + (f" or ({self.flat_size},)." if self._counts.ndim else ".")
+        )
+
+    def _is_one_row_an_element(self, mask: tuple | list) -> bool:
+        return [len(row) for row in _rows(mask)] == self._counts.ravel().tolist()
+
+
+def _rows(mask: Any) -> list[Any]:
+    """Returns the innermost sequences of a ragged nest."""
+    if not isinstance(mask, tuple | list | np.ndarray) or not len(mask):
+        return []
+    return [mask] if np.isscalar(mask[0]) else [row for part in mask for row in _rows(part)]
+
+
+class MaskReader:
+    """Turns the masks of one action space into flat lists of boolean leaves."""
+
+    def __init__(self, action_space: Space, example: Any) -> None:
+        """`example` is a mask from the environment. It decides whether masks are on combinations."""
+        action_spec = spaces.action_spec(action_space)
+        self._leaves = {
+            path: _LeafMask(leaf, spaces.select(action_spec, path)) for path, leaf in spaces.leaves(action_space)
+        }
+        self._is_nested = () not in self._leaves
+        # A flat mask follows the order of the space, in which keys need not be sorted.
+        self._flat_order: list[spaces.Path] = []
+        spaces.map_leaves(lambda path, _: self._flat_order.append(path), action_space)
+        shapes = [leaf.shape for leaf in self.read(example)]
+        names = [spaces.path_name(specs.ACTION_MASK, path) for path in self._leaves]
+        self.spec = tf.nest.pack_sequence_as(
+            action_spec, [tf.TensorSpec(shape, tf.bool, name) for shape, name in zip(shapes, names, strict=True)]
+        )
+
+    def read(self, mask: Any) -> list[np.ndarray]:
+        """Returns new arrays, in `tf.nest` order."""
+        if not self._is_nested:
+            return [self._leaves[()].read(mask)]
+        if isinstance(mask, Mapping) or not np.isscalar(mask[0]):
+            return [leaf.read(spaces.select(mask, path)) for path, leaf in self._leaves.items()]
+        ends = np.cumsum([self._leaves[path].flat_size for path in self._flat_order])
+        if len(mask) != ends[-1]:
+            raise EnvironmentFault(f"The action mask has {len(mask)} entries, but the actions need {ends[-1]}.")
+        parts = dict(zip(self._flat_order, np.split(np.asarray(mask), ends[:-1]), strict=True))
+        return [leaf.read(parts[path]) for path, leaf in self._leaves.items()]
+
+    def all_legal(self) -> list[np.ndarray]:
+        """Returns the leaves that allow every action."""
+        shapes = [spec.shape for spec in tf.nest.flatten(self.spec)]
+        every = [leaf.read(None) for leaf in self._leaves.values()]
+        return [
+            mask if mask.shape == shape else np.ones(shape, bool) for mask, shape in zip(every, shapes, strict=True)
+        ]

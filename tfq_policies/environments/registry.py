@@ -1,0 +1,46 @@
+"""Makes an environment from its id."""
+
+import difflib
+import functools
+import importlib
+
+import gymnasium
+
+from tfq_policies.environments.base import guarded
+from tfq_policies.environments.tensor.base import TensorEnvironment
+from tfq_policies.environments.tensor.classic_control import Acrobot, CartPole, MountainCar
+from tfq_policies.environments.tensor.taxi import Taxi
+from tfq_policies.errors import EnvironmentFault
+
+TENSOR_PREFIX = "xla/"
+TENSOR_ENVIRONMENTS: dict[str, type[TensorEnvironment]] = {
+    "xla/Acrobot-v1": Acrobot,
+    "xla/CartPole-v1": CartPole,
+    "xla/MountainCar-v0": MountainCar,
+    "xla/Taxi-v4": Taxi,
+}
+
+
+def make(env_id: str, render: bool = False) -> gymnasium.Env | TensorEnvironment:
+    """Makes a Gymnasium id, `module:Id` or `xla/NAME`. To be rendered, the last is its Gymnasium twin."""
+    if env_id in TENSOR_ENVIRONMENTS:
+        return make(env_id.removeprefix(TENSOR_PREFIX), render) if render else TENSOR_ENVIRONMENTS[env_id]()
+    module, _, name = env_id.rpartition(":")
+    if module:
+        guarded(f"to import {module!r}", importlib.import_module, module)
+    # Gymnasium takes a name without a version to mean the newest.
+    if not any(name in (known, known.rpartition("-v")[0]) for known in gymnasium.registry):
+        raise EnvironmentFault(_unknown_id_message(name))
+    options = {"render_mode": "rgb_array"} if render else {}
+    # Gymnasium's checker warns of observations that work here, and costs time on each step.
+    make_it = functools.partial(gymnasium.make, name, disable_env_checker=True, **options)
+    return guarded(f"to start as {env_id!r}", make_it)
+
+
+def _unknown_id_message(name: str) -> str:
+    known = {known.lower(): known for known in [*gymnasium.registry, *TENSOR_ENVIRONMENTS]}
+    nearest = [known[match] for match in difflib.get_close_matches(name.lower(), known)]
+    if name.startswith(TENSOR_PREFIX):
+        return f"Unknown environment {name!r}. The tensor environments are {', '.join(TENSOR_ENVIRONMENTS)}."
+    suggestion = f" Did you mean {' or '.join(nearest)}?" if nearest else ""
+    return f"Unknown environment {name!r}.{suggestion} If a module registers it, write module:{name}."
