@@ -1,11 +1,43 @@
 """The interface that acting, exploring and bootstrapping all ask."""
 
 import abc
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from tfq_policies.core.specs import Nest
+from tfq_policies.errors import SpecError
+
+
+def as_floats(values: tf.Tensor, name: str, *axes: str) -> tf.Tensor:
+    """Returns `values` as a floating-point tensor, checked to have room for the named last `axes`."""
+    values = tf.convert_to_tensor(values)
+    if values.shape.rank is not None and values.shape.rank < len(axes):
+        raise SpecError(f"{name} must have shape [..., {', '.join(axes)}], but has {values.shape}.")
+    return values if values.dtype.is_floating else tf.cast(values, tf.float32)
+
+
+def slice_batch(values: tf.Tensor, index: Any, event_rank: int) -> tf.Tensor:
+    """Returns `values[index]`, where `index` reaches all but the last `event_rank` axes.
+
+    Besides ints and slices, `index` may be a vector of row numbers or of booleans.
+    """
+    if isinstance(index, list | np.ndarray) or tf.is_tensor(index):
+        rows = tf.convert_to_tensor(index)
+        if rows.dtype == tf.bool:
+            return tf.boolean_mask(values, rows)
+        return tf.gather(values, tf.where(rows < 0, rows + tf.shape(values, rows.dtype)[0], rows))
+    parts = index if isinstance(index, tuple) else (index,)
+    return values[(*parts, *[slice(None)] * event_rank)]
+
+
+def describe(values: tf.Tensor, formatter: Callable[[np.ndarray], Any] | None = None) -> str:
+    """Returns the numbers of an eager tensor for a repr, or the shape of a symbolic one."""
+    if not hasattr(values, "numpy"):
+        return f"<{values.dtype.name} {values.shape}>"
+    return str(formatter(values.numpy()) if formatter else values.numpy())
 
 
 class Estimate(NamedTuple):

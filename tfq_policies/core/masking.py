@@ -7,9 +7,18 @@ treats all of its actions as legal, and its max is 0.
 
 import math
 
+import numpy as np
 import tensorflow as tf
 
-from tfq_policies.errors import SpecError
+from tfq_policies.errors import ConfigError, SpecError
+
+_LONGEST_SELECT = 256
+
+
+def size(values: tf.Tensor, axis: int = -1) -> int | tf.Tensor:
+    """Returns the length of an axis, as a Python int if it is known while tracing."""
+    known = values.shape[axis]
+    return tf.shape(values)[axis] if known is None else known
 
 
 def as_mask(mask: tf.Tensor | None, values: tf.Tensor, name: str = "The action mask") -> tf.Tensor | None:
@@ -46,19 +55,29 @@ def masked_argmax(values: tf.Tensor, mask: tf.Tensor | None = None) -> tf.Tensor
     is_best = tf.equal(scores, tf.reduce_max(scores, axis=-1, keepdims=True))
     if mask is not None:
         is_best &= playable(mask)
-    count = tf.shape(values)[-1]
+    count = size(values)
     return tf.reduce_min(tf.where(is_best, tf.range(count), count), axis=-1)
 
 
-def pick(values: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
-    """Returns `values[..., index]` row by row, and NaN where `index` is out of range.
+def pick(values: tf.Tensor, index: tf.Tensor, axis: int = -1, outside: float = math.nan) -> tf.Tensor:
+    """Returns the entry at `index` along the negative `axis`, and `outside` where it is out of range.
 
-    A select stands in for a gather, which XLA would clamp and differentiate with a slow scatter.
+    `index` broadcasts against the other axes of `values`. On a short axis a select stands in for a
+    gather, which XLA differentiates with a slow scatter.
     """
-    count = tf.cast(tf.shape(values)[-1], index.dtype)
-    chosen = tf.equal(tf.range(count), index[..., None])
-    picked = tf.reduce_sum(tf.where(chosen, values, tf.zeros((), values.dtype)), axis=-1)
-    return tf.where((index >= 0) & (index < count), picked, tf.constant(math.nan, values.dtype))
+    count = tf.cast(size(values, axis), index.dtype)
+    if axis == -1 and (values.shape[-1] or 0) > _LONGEST_SELECT:
+        picked = _gather(values, tf.clip_by_value(index, 0, count - 1))
+    else:
+        chosen = tf.equal(tf.reshape(tf.range(count), [-1] + [1] * (-1 - axis)), tf.expand_dims(index, axis))
+        picked = tf.reduce_sum(tf.where(chosen, values, tf.zeros((), values.dtype)), axis=axis)
+    return tf.where((index >= 0) & (index < count), picked, tf.constant(outside, values.dtype))
+
+
+def _gather(values: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
+    shape = tf.shape(values, tf.int64)
+    rows = tf.reshape(tf.range(tf.reduce_prod(shape[:-1])), shape[:-1])
+    return tf.gather(tf.reshape(values, [-1]), rows * shape[-1] + tf.cast(index, tf.int64))
 
 
 def masked_max(values: tf.Tensor, mask: tf.Tensor | None = None) -> tf.Tensor:
@@ -101,3 +120,28 @@ def masked_log_softmax(values: tf.Tensor, mask: tf.Tensor | None = None) -> tf.T
     """Returns log-probabilities `[..., A]` in float32 or wider, `-inf` where illegal."""
     logits = centred_logits(values, mask)
     return logits - tf.math.log(tf.reduce_sum(tf.exp(logits), axis=-1, keepdims=True))
+
+
+def tempered_logits(values: tf.Tensor, mask: tf.Tensor | None, temperature: float | tf.Tensor) -> tf.Tensor:
+    """Returns the logits `[..., A]` of `softmax(values / temperature)`, as `centred_logits` does.
+
+    `temperature` broadcasts against `[...]`. At 0 only the greedy action is left; at 1e38 or
+    infinity the legal actions are equally likely.
+    """
+    if isinstance(temperature, int | float) and not temperature >= 0:
+        raise ConfigError(f"The temperature must be 0 or more, but is {temperature}.")
+    logits = centred_logits(values, mask)
+    temperature = tf.cast(tf.convert_to_tensor(temperature, dtype_hint=logits.dtype), logits.dtype)[..., None]
+    is_warm = temperature >= np.finfo(logits.dtype.as_numpy_dtype).tiny
+    is_greedy = tf.equal(tf.range(size(logits)), masked_argmax(values, mask)[..., None])
+    possible = tf.where(is_warm, logits > -math.inf, is_greedy)
+    # Infinities stay out of the division, which XLA may turn into a product with 0.
+    scaled = tf.where(possible & is_warm, logits, 0) / tf.where(is_warm, temperature, 1)
+    return tf.where(possible, scaled, tf.constant(-math.inf, logits.dtype))
+
+
+def safe_log(probabilities: tf.Tensor) -> tf.Tensor:
+    """Returns the logarithm, with a gradient of 0 in place of NaN where the probability is 0."""
+    is_zero = tf.equal(probabilities, 0)
+    logs = tf.math.log(tf.where(is_zero, tf.ones_like(probabilities), probabilities))
+    return tf.where(is_zero, tf.constant(-math.inf, logs.dtype), logs)

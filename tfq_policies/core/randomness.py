@@ -5,8 +5,15 @@ is built from those. A seed is an integer tensor of shape `[2]`.
 """
 
 import math
+import numbers
+from typing import Any
 
 import tensorflow as tf
+
+from tfq_policies.errors import SpecError
+
+Seed = Any
+"""What TFP takes as a seed: None, a Python int, or a stateless seed."""
 
 _FLOAT_BITS = 23
 _KEY_MULTIPLIER = 6364136223846793005
@@ -16,6 +23,21 @@ def fold(seed: tf.Tensor, stream: int | tf.Tensor) -> tf.Tensor:
     """Returns the seed of an independent stream. Philox needs keys only to differ, so this is cheap."""
     scale = tf.constant([_KEY_MULTIPLIER, 1], tf.int64)
     return tf.cast(seed, tf.int64) * scale + tf.constant([1, 0], tf.int64) * (tf.cast(stream, tf.int64) + 1)
+
+
+def is_stateful(seed: Seed) -> bool:
+    """Says whether `seed` asks for TensorFlow's stateful generator, as None and an int do in TFP."""
+    return seed is None or isinstance(seed, numbers.Integral)
+
+
+def as_seed(seed: Seed) -> tf.Tensor:
+    """Returns a stateless seed as it is, and draws a fresh one on each call for None or an int."""
+    if is_stateful(seed):
+        return tf.random.uniform([2], maxval=tf.int64.max, dtype=tf.int64, seed=seed)
+    seed = tf.convert_to_tensor(seed, dtype_hint=tf.int64)
+    if not seed.dtype.is_integer or not seed.shape.is_compatible_with([2]):
+        raise SpecError(f"A seed is None, an int or two integers, but got {seed.dtype.name} of shape {seed.shape}.")
+    return seed
 
 
 def bits(shape: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
