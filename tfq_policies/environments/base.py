@@ -1,6 +1,8 @@
 """The interface through which the training loop steps any environment."""
 
 import abc
+import math
+import reprlib
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -30,16 +32,26 @@ def guarded(doing: str, function: Callable[..., Result], *arguments: Any) -> Res
 
 
 def leaf_reader(spec: tf.TensorSpec, *outer: int) -> Callable[[Any], np.ndarray]:
-    """Returns a function that copies a value to an array of the spec's dtype, and checks its shape."""
+    """Returns a function that copies a value to an array of the spec's dtype and shape, or refuses it."""
     shape, dtype = (*outer, *spec.shape), np.dtype(spec.dtype.as_numpy_dtype)
     kind = specs.kind_of(spec)
     name = spec.name.removesuffix(kind.label("")) if kind else spec.name
 
     def read(value: Any) -> np.ndarray:
-        array = np.array(value, dtype, order="C")
-        if array.shape != shape:
-            raise EnvironmentFault(f"The environment gave {name!r} with shape {array.shape}, but declares {shape}.")
-        return array
+        array = np.array(value, order="C")
+        return array if array.dtype is dtype and array.shape == shape else convert(array)
+
+    def convert(given: np.ndarray) -> np.ndarray:
+        # One number may come bare or in an array.
+        if given.shape != shape and not given.size == math.prod(shape) == 1:
+            raise EnvironmentFault(f"The environment gave {name!r} with shape {given.shape}, but declares {shape}.")
+        if given.dtype.kind not in "biuf":
+            raise EnvironmentFault(f"The environment gave {name!r} as {reprlib.repr(given.tolist())}, not as numbers.")
+        array = given.astype(dtype, copy=False)
+        if dtype.kind in "iu" and array is not given and (array != given).any():
+            lost = given[array != given][0]
+            raise EnvironmentFault(f"The environment gave {name!r} the value {lost}, but declares {dtype}.")
+        return array.reshape(shape)
 
     if kind is not specs.Kind.CATEGORICAL:
         return read

@@ -5,7 +5,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 import tensorflow as tf
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import VectorEnv
 from tf_agents.environments import PyEnvironment
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import TimeStep
@@ -14,7 +14,7 @@ from tf_agents.utils import nest_utils
 from tfq_policies.core.specs import Nest
 from tfq_policies.environments import registry
 from tfq_policies.environments.lanes import open_lanes
-from tfq_policies.environments.vector_lanes import autoreset_mode
+from tfq_policies.environments.vector_lanes import VectorLanes
 from tfq_policies.errors import EnvironmentFault, SpecError
 
 
@@ -28,11 +28,6 @@ def from_gymnasium(env_or_id: str | gymnasium.Env | VectorEnv) -> PyEnvironment:
     env = registry.make(env_or_id) if isinstance(env_or_id, str) else env_or_id
     if not isinstance(env, gymnasium.Env | VectorEnv):
         raise EnvironmentFault(f"{env_or_id!r} is not a Gymnasium environment. `train` takes other kinds as they are.")
-    if isinstance(env, VectorEnv) and env.num_envs > 1 and autoreset_mode(env) is not AutoresetMode.NEXT_STEP:
-        raise SpecError(
-            f"A vector environment in autoreset mode {autoreset_mode(env).name} cannot give TF-Agents both the last "
-            "step of an episode and the first of the next. Use NEXT_STEP, or pass it straight to `train`."
-        )
     return GymnasiumEnvironment(env)
 
 
@@ -43,6 +38,11 @@ class GymnasiumEnvironment(PyEnvironment):
         super().__init__()
         self.gymnasium_env = env
         self._lanes = open_lanes(env)
+        if isinstance(self._lanes, VectorLanes) and self._lanes.may_idle:
+            raise SpecError(
+                "In its autoreset mode, this vector environment cannot give TF-Agents both the last step of an "
+                "episode and the first of the next. Use NEXT_STEP, or pass it straight to `train`."
+            )
         self._observation_spec = tensor_spec.to_nest_array_spec(self._lanes.observation_spec)
         self._action_spec = tensor_spec.to_nest_array_spec(self._lanes.action_spec)
         self._flat_action_specs = tf.nest.flatten(self._action_spec)

@@ -17,6 +17,14 @@ from tfq_policies.errors import EnvironmentFault
 
 MASK_METHOD = "action_masks"
 
+_LaneStep = tuple[int, float, bool, list[np.ndarray]]
+"""One lane's step type, reward, whether it terminated, and its observation leaves."""
+
+_STEP_TYPES = {step_type: np.array([step_type], np.int32) for step_type in (FIRST, MID, LAST)}
+_DISCOUNTS = {False: np.ones(1, np.float32), True: np.zeros(1, np.float32)}
+_NO_REWARD = np.zeros(1, np.float32)
+_read_reward = leaf_reader(tf.TensorSpec([], tf.float64, "reward"))
+
 
 class MaskSource(enum.Enum):
     """Where an environment gives its action mask."""
@@ -56,11 +64,10 @@ class GymnasiumLanes(Lanes):
         if self._mask_source:
             self._masks = guarded("to give a mask", MaskReader, action_space, masks[self._mask_source])
             self.observation_spec = specs.join_mask(feature_spec, self._masks.spec)
-            self._mask_readers = [leaf_reader(spec) for spec in tf.nest.flatten(self._masks.spec)]
 
     def _read_mask(self, mask: Any, is_last: bool) -> list[np.ndarray]:
         if mask is not None:
-            return [read(leaf) for read, leaf in zip(self._mask_readers, self._masks.read(mask), strict=True)]
+            return self._masks.read(mask)
         if is_last:
             return self._masks.all_legal()
         raise EnvironmentFault("The environment gave an action mask at its first reset, but none on a later step.")
@@ -68,6 +75,12 @@ class GymnasiumLanes(Lanes):
     def _refuse_late_mask(self, info: Mapping[str, Any]) -> None:
         if info.get(ACTION_MASK) is not None:
             raise EnvironmentFault("The environment gives info['action_mask'] from step, but not from reset.")
+
+
+def _join(steps: Sequence[_LaneStep]) -> list[np.ndarray]:
+    step_types, rewards, terminated, rows = zip(*steps, strict=True)
+    discounts = np.logical_not(terminated).astype(np.float32)
+    return [np.array(step_types, np.int32), np.array(rewards, np.float32), discounts, *stack(rows)]
 
 
 class SingleLanes(GymnasiumLanes):
@@ -88,35 +101,44 @@ class SingleLanes(GymnasiumLanes):
         self._describe(first.observation_space, first.action_space, probe)
 
     def _reset(self, seed: int | None) -> list[np.ndarray]:
-        self._ended = [True] * self.size
-        return self._step((), lane_seeds(seed, self.size))
+        return _join([self._start_lane(*pair) for pair in enumerate(lane_seeds(seed, self.size))])
 
-    def _step(self, actions: Sequence[np.ndarray], seeds: Sequence[int | None] = ()) -> list[np.ndarray]:
-        step_types, rewards, discounts, rows = [], [], [], []
-        for lane, env in enumerate(self._envs):
-            if self._ended[lane]:
-                observation, info = env.reset(seed=seeds[lane] if seeds else None)
-                step_type, reward, terminated = FIRST, 0.0, False
-            else:
-                observation, given, terminated, truncated, info = env.step(self._build_action(actions, lane))
-                step_type = LAST if terminated or truncated else MID
-                reward = float(given.item() if isinstance(given, np.ndarray) else given)
-            self._ended[lane] = step_type == LAST
-            row = [read(spaces.select(observation, path)) for path, read in self._feature_readers]
-            if self._mask_source:
-                row = self._read_mask(self._find_mask(lane, observation, info), step_type == LAST) + row
-            else:
+    def _step(self, actions: Sequence[np.ndarray]) -> list[np.ndarray]:
+        if self.size > 1:
+            return _join([self._step_lane(actions, lane) for lane in range(self.size)])
+        # The training loop's hot path: copying a ready array is several times quicker than building one.
+        step_type, reward, terminated, leaves = self._step_lane(actions, 0)
+        rewards = _NO_REWARD.copy()
+        rewards[0] = reward
+        step = [_STEP_TYPES[step_type].copy(), rewards, _DISCOUNTS[terminated].copy()]
+        for leaf in leaves:
+            step.append(leaf[None])
+        return step
+
+    def _start_lane(self, lane: int, seed: int | None) -> _LaneStep:
+        observation, info = self._envs[lane].reset(seed=seed)
+        self._ended[lane] = False
+        return FIRST, 0.0, False, self._read_lane(lane, observation, info)
+
+    def _step_lane(self, actions: Sequence[np.ndarray], lane: int) -> _LaneStep:
+        if self._ended[lane]:
+            return self._start_lane(lane, None)
+        observation, reward, terminated, truncated, info = self._envs[lane].step(self._build_action(actions, lane))
+        ended = self._ended[lane] = bool(terminated or truncated)
+        if type(reward) is not float:
+            reward = float(reward if type(reward) is int else _read_reward(reward))
+        return LAST if ended else MID, reward, bool(terminated), self._read_lane(lane, observation, info)
+
+    def _read_lane(self, lane: int, observation: Any, info: Mapping[str, Any]) -> list[np.ndarray]:
+        if self._mask_source:
+            leaves = self._read_mask(self._find_mask(lane, observation, info), self._ended[lane])
+        else:
+            leaves = []
+            if info:
                 self._refuse_late_mask(info)
-            step_types.append(step_type)
-            rewards.append(reward)
-            discounts.append(0.0 if terminated else 1.0)
-            rows.append(row)
-        return [
-            np.array(step_types, np.int32),
-            np.array(rewards, np.float32),
-            np.array(discounts, np.float32),
-            *stack(rows),
-        ]
+        for path, read in self._feature_readers:
+            leaves.append(read(spaces.select(observation, path) if path else observation))
+        return leaves
 
     def _find_mask(self, lane: int, observation: Any, info: Mapping[str, Any]) -> Any:
         if self._mask_source is MaskSource.METHOD:

@@ -5,15 +5,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium
-from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector import SyncVectorEnv, VectorEnv
 from tf_agents.environments import PyEnvironment, TFEnvironment, TFPyEnvironment
 
 from tfq_policies.environments import registry
 from tfq_policies.environments.base import FIRST, IDLE, LAST, MID, Lanes, guarded
-from tfq_policies.environments.gymnasium_lanes import MASK_METHOD, SingleLanes
+from tfq_policies.environments.gymnasium_lanes import SingleLanes
 from tfq_policies.environments.tensor.base import TensorEnvironment, TensorTFEnvironment
 from tfq_policies.environments.tf_agents_lanes import TensorLanes, TfAgentsLanes
-from tfq_policies.environments.vector_lanes import VectorLanes, autoreset_mode
+from tfq_policies.environments.vector_lanes import VectorLanes
 from tfq_policies.errors import ConfigError, EnvironmentFault
 
 __all__ = ["FIRST", "IDLE", "LAST", "MID", "Lanes", "Source", "can_copy", "open_lanes"]
@@ -74,16 +74,11 @@ def _open(envs: Sequence[Any], seed: int | None, owned: Sequence[Any]) -> Lanes:
     first = envs[0]
     if isinstance(first, gymnasium.Env):
         return SingleLanes(envs, seed, owned)
-    if _hides_last_masks(first):
+    if type(first) is SyncVectorEnv:
+        # Its parts do the same work, sooner, and need no autoreset.
         return SingleLanes(first.envs, seed, owned)
     if isinstance(first, VectorEnv):
         return VectorLanes(first, seed, owned)
     if isinstance(first, TensorTFEnvironment):
         return TensorLanes(first, seed)
     return TfAgentsLanes([first.pyenv] if isinstance(first, TFPyEnvironment) else envs, seed, owned)
-
-
-def _hides_last_masks(env: Any) -> bool:
-    """Says whether a vector environment resets before its mask method can be asked, yet shows its parts."""
-    is_same_step = type(env) is SyncVectorEnv and autoreset_mode(env) is AutoresetMode.SAME_STEP
-    return is_same_step and env.envs[0].has_wrapper_attr(MASK_METHOD)

@@ -72,14 +72,20 @@ class MaskReader:
         # A flat mask follows the order of the space, in which keys need not be sorted.
         self._flat_order: list[spaces.Path] = []
         spaces.map_leaves(lambda path, _: self._flat_order.append(path), action_space)
-        shapes = [leaf.shape for leaf in self.read(example)]
+        self._shapes = [leaf.shape for leaf in self._read_leaves(example)]
         names = [spaces.path_name(specs.ACTION_MASK, path) for path in self._leaves]
         self.spec = tf.nest.pack_sequence_as(
-            action_spec, [tf.TensorSpec(shape, tf.bool, name) for shape, name in zip(shapes, names, strict=True)]
+            action_spec, [tf.TensorSpec(shape, tf.bool, name) for shape, name in zip(self._shapes, names, strict=True)]
         )
 
     def read(self, mask: Any) -> list[np.ndarray]:
         """Returns new arrays, in `tf.nest` order."""
+        leaves = self._read_leaves(mask)
+        if (shapes := [leaf.shape for leaf in leaves]) != self._shapes:
+            raise EnvironmentFault(f"The action mask changed its form, from shapes {self._shapes} to {shapes}.")
+        return leaves
+
+    def _read_leaves(self, mask: Any) -> list[np.ndarray]:
         if not self._is_nested:
             return [self._leaves[()].read(mask)]
         if isinstance(mask, Mapping) or not np.isscalar(mask[0]):
@@ -92,8 +98,8 @@ class MaskReader:
 
     def all_legal(self) -> list[np.ndarray]:
         """Returns the leaves that allow every action."""
-        shapes = [spec.shape for spec in tf.nest.flatten(self.spec)]
         every = [leaf.read(None) for leaf in self._leaves.values()]
         return [
-            mask if mask.shape == shape else np.ones(shape, bool) for mask, shape in zip(every, shapes, strict=True)
+            mask if mask.shape == shape else np.ones(shape, bool)
+            for mask, shape in zip(every, self._shapes, strict=True)
         ]

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 import tree
-from tf_agents.environments import BatchedPyEnvironment, PyEnvironment, TFEnvironment
+from tf_agents.environments import BatchedPyEnvironment, ParallelPyEnvironment, PyEnvironment, TFEnvironment
+from tf_agents.environments.wrappers import PyEnvironmentBaseWrapper
 from tf_agents.specs import tensor_spec
 
 from tfq_policies.core import specs
@@ -106,6 +107,11 @@ class TfAgentsLanes(Lanes):
 
 def _seed(env: PyEnvironment | TFEnvironment, seed: int | None) -> None:
     """Seeds an environment, if it offers a way to."""
+    while env.batched and isinstance(env, PyEnvironmentBaseWrapper):
+        env = env.wrapped_env()
+    if isinstance(env, ParallelPyEnvironment):
+        # A worker whose environment takes no seed dies of being asked.
+        return
     # BatchedPyEnvironment.seed would give all its lanes the same episodes.
     parts = env.envs if isinstance(env, BatchedPyEnvironment) else [env]
     for part, own_seed in zip(parts, lane_seeds(seed, len(parts)), strict=True):

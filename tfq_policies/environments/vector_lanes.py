@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from tfq_policies.core.specs import ACTION_MASK
 from tfq_policies.environments import spaces
@@ -13,7 +13,7 @@ from tfq_policies.environments.gymnasium_lanes import MASK_METHOD, GymnasiumLane
 from tfq_policies.errors import EnvironmentFault
 
 
-def autoreset_mode(env: VectorEnv) -> AutoresetMode:
+def _autoreset_mode(env: VectorEnv) -> AutoresetMode:
     """Returns how a vector environment starts new episodes."""
     # The attribute comes first: Gymnasium's own vector environments share one metadata dict a class.
     declared = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
@@ -44,13 +44,13 @@ class VectorLanes(GymnasiumLanes):
     def __init__(self, env: VectorEnv, seed: int | None, owned: Sequence[Any]) -> None:
         super().__init__(env.num_envs, seed, owned)
         self._env: Any = env
-        self._mode = autoreset_mode(env)
+        self._mode = _autoreset_mode(env)
         self._ended = np.zeros(self.size, bool)
         self._latest: list[np.ndarray] = []
         self._call: Any = getattr(env.unwrapped, "call", None)
 
         def probe() -> tuple[Any, Any, Any]:
-            observation, info = env.reset(seed=lane_seeds(seed, 1)[0])
+            observation, info = self._reset_all(seed)
             has_method = self._call and self._call("has_wrapper_attr", MASK_METHOD)[0]
             method_mask = self._call(MASK_METHOD)[0] if has_method else None
             return _lane_of(observation, 0), {ACTION_MASK: _mask_entry(info, 0)}, method_mask
@@ -58,9 +58,20 @@ class VectorLanes(GymnasiumLanes):
         self._describe(env.single_observation_space, env.single_action_space, probe)
         self._batch_readers = [(path, leaf_reader(spec, self.size)) for path, spec in self._feature_specs]
 
+    @property
+    def may_idle(self) -> bool:
+        """Says whether a step can leave lanes `IDLE`."""
+        return self.size > 1 and self._mode is not AutoresetMode.NEXT_STEP
+
+    def _reset_all(self, seed: int | None) -> tuple[Any, Any]:
+        # Given one seed, these two count up from it, so that runs with nearby seeds would share lanes.
+        takes_a_list = isinstance(self._env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
+        seeds = lane_seeds(seed, self.size)
+        return self._env.reset(seed=seeds if takes_a_list and seed is not None else seeds[0])
+
     def _reset(self, seed: int | None) -> list[np.ndarray]:
         self._ended = np.zeros(self.size, bool)
-        observation, info = self._env.reset(seed=lane_seeds(seed, 1)[0])
+        observation, info = self._reset_all(seed)
         return self._start(np.full(self.size, True), self._read(observation, info, self._ended))
 
     def _step(self, actions: Sequence[np.ndarray]) -> list[np.ndarray]:
