@@ -7,7 +7,7 @@ the action value, so a new type registers its own: `@exploration.choose.register
 
 import functools
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import tensorflow as tf
 import tensorflow_probability as tfp
@@ -15,10 +15,12 @@ import tensorflow_probability as tfp
 from tfq_policies.action_values.base import ActionValue
 from tfq_policies.action_values.discrete import DiscreteActionValue
 from tfq_policies.action_values.factored import FactoredActionValue
+from tfq_policies.action_values.joint import JointActionValue
 from tfq_policies.action_values.quadratic import QuadraticActionValue
 from tfq_policies.core import masking, randomness, specs
 from tfq_policies.core.specs import Nest
 from tfq_policies.distributions.box_exploration import ClippedGaussian, EpsilonUniform
+from tfq_policies.distributions.joint_leaf import JointLeaf
 from tfq_policies.distributions.shifted_categorical import ShiftedCategorical
 from tfq_policies.errors import SpecError
 
@@ -55,11 +57,24 @@ def choose(value: ActionValue, epsilon: Level, seed: tf.Tensor) -> tuple[Nest, t
     _refuse(value, "Epsilon-greedy")
 
 
-def sample(distributions: Nest, seed: tf.Tensor) -> Nest:
-    """Draws once from each of a nest of distributions, independently."""
+@functools.singledispatch
+def sample(value: ActionValue, distributions: Nest, seed: tf.Tensor) -> Nest:
+    """Draws once from the `distributions` that were made of `value`; by default, each leaf independently."""
     leaves = enumerate(tf.nest.flatten(distributions))
+    # TFP's own classes take only int32 seeds.
     draws = [leaf.sample(seed=tf.cast(randomness.fold(seed, stream), tf.int32)) for stream, leaf in leaves]
     return tf.nest.pack_sequence_as(distributions, draws)
+
+
+@functools.singledispatch
+def log_probability(value: ActionValue, distributions: Nest, actions: Nest, action_spec: Nest) -> Nest:
+    """Returns float32 `[...]` for each leaf of `actions`. Their sum is the whole action's log-probability."""
+
+    def over_elements(distribution: tfp.distributions.Distribution, action: tf.Tensor, spec: Nest) -> tf.Tensor:
+        element_axes = list(range(distribution.event_shape.rank - spec.shape.rank, 0))
+        return tf.reduce_sum(tf.cast(distribution.log_prob(action), tf.float32), axis=element_axes)
+
+    return tf.nest.map_structure(over_elements, distributions, actions, action_spec)
 
 
 def _refuse(value: ActionValue, kind: str) -> NoReturn:
@@ -115,12 +130,18 @@ def discrete_choose(
 
 @boltzmann.register
 def _discrete_boltzmann(value: DiscreteActionValue, temperature: Level) -> Nest:
-    logits = masking.tempered_logits(value.q_values, value.mask, _by_row(temperature, value.q_values.shape.rank))
+    if isinstance(temperature, float) and temperature == 1:  # Programs read a QPolicy's logits as its Q-values.
+        logits = masking.masked_fill(value.q_values, value.mask, value.q_values.dtype.min)
+    else:
+        logits = masking.tempered_logits(value.q_values, value.mask, _by_row(temperature, value.q_values.shape.rank))
     return ShiftedCategorical(logits=logits, dtype=value.dtype, shift=value.shift, mask=value.mask)
 
 
-def _each_branch(rule: Callable[[ActionValue, Level], Nest]) -> Callable[[FactoredActionValue, Level], Nest]:
-    return lambda value, level: tf.nest.map_structure(lambda branch: rule(branch, level), value.branches)
+def _each_branch(rule: Callable[..., Nest]) -> Callable[..., Nest]:
+    def apply(value: FactoredActionValue, level: Level, **options: Any) -> Nest:
+        return tf.nest.map_structure(lambda branch: rule(branch, level, **options), value.branches)
+
+    return apply
 
 
 epsilon_greedy.register(FactoredActionValue, _each_branch(epsilon_greedy))
@@ -128,14 +149,67 @@ boltzmann.register(FactoredActionValue, _each_branch(boltzmann))
 
 
 @choose.register
-def _factored_choose(value: FactoredActionValue, epsilon: Level, seed: tf.Tensor) -> tuple[Nest, tf.Tensor]:
+def _factored_choose(
+    value: FactoredActionValue, epsilon: Level, seed: tf.Tensor, **options: Any
+) -> tuple[Nest, tf.Tensor]:
     batch_rank = value.max.shape.rank
     actions, explored = [], []
     for stream, branch in enumerate(tf.nest.flatten(value.branches)):
-        action, is_random = choose(branch, epsilon, randomness.fold(seed, stream))
+        action, is_random = choose(branch, epsilon, randomness.fold(seed, stream), **options)
         actions.append(action)
         explored.append(tf.reduce_any(is_random, axis=list(range(batch_rank, is_random.shape.rank))))
     return tf.nest.pack_sequence_as(value.branches, actions), functools.reduce(tf.logical_or, explored)
+
+
+def _joint_leaves(value: JointActionValue, combination: ShiftedCategorical) -> Nest:
+    tables = value.decode(tf.range(value.flat.n_actions, dtype=value.flat.dtype))
+    logits = masking.centred_logits(combination.logits_parameter(), combination.mask)
+    return tf.nest.map_structure(lambda table: JointLeaf(logits, table), tables)
+
+
+def _allowed_combinations(value: JointActionValue, allowed: tf.Tensor | None) -> tf.Tensor | None:
+    """Returns the combinations whose every element is `allowed`."""
+    if allowed is None:
+        return None
+    count = value.flat.n_actions
+    tables = tf.nest.flatten(value.decode(tf.range(count, dtype=value.flat.dtype)))
+    places = tf.concat([tf.reshape(specs.to_index(table, table[0]), [count, -1]) for table in tables], axis=1)
+    return tf.reduce_all(tf.gather(allowed, places), axis=1)
+
+
+@epsilon_greedy.register
+def _joint_epsilon_greedy(value: JointActionValue, epsilon: Level, allowed: tf.Tensor | None = None) -> Nest:
+    return _joint_leaves(value, discrete_epsilon_greedy(value.flat, epsilon, _allowed_combinations(value, allowed)))
+
+
+@boltzmann.register
+def _joint_boltzmann(value: JointActionValue, temperature: Level) -> Nest:
+    return _joint_leaves(value, boltzmann(value.flat, temperature))
+
+
+@choose.register
+def _joint_choose(
+    value: JointActionValue, epsilon: Level, seed: tf.Tensor, allowed: tf.Tensor | None = None
+) -> tuple[Nest, tf.Tensor]:
+    index, explored = discrete_choose(value.flat, epsilon, seed, _allowed_combinations(value, allowed))
+    return value.decode(index), explored
+
+
+@sample.register
+def _joint_sample(value: JointActionValue, distributions: Nest, seed: tf.Tensor) -> Nest:
+    return value.decode(tf.nest.flatten(distributions)[0].combination.sample(seed=seed))
+
+
+@log_probability.register
+def _joint_log_probability(value: JointActionValue, distributions: Nest, actions: Nest, action_spec: Nest) -> Nest:
+    # Each leaf gets its log-probability given the leaves before it.
+    agrees, so_far, parts = tf.constant(True), 0.0, []
+    for leaf, action in zip(tf.nest.flatten(distributions), tf.nest.flatten(actions), strict=True):
+        agrees &= leaf.matches(action)
+        total = tf.cast(leaf.log_mass(agrees), tf.float32)
+        parts.append(tf.minimum(total - so_far, 0.0))
+        so_far = total
+    return tf.nest.pack_sequence_as(actions, parts)
 
 
 @epsilon_greedy.register

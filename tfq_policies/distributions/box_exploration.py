@@ -69,8 +69,8 @@ class EpsilonUniform(_AroundGreedy):
         random = self._clip(self.low * (1 - share) + self.high * share)
         return tf.where(explored[..., None], random, self.greedy), explored
 
-    def _sample_n(self, n: tf.Tensor, seed: Any = None) -> tf.Tensor:
-        return self.draw(n, tfp.random.sanitize_seed(seed))[0]
+    def _sample_n(self, n: tf.Tensor, seed: randomness.Seed = None) -> tf.Tensor:
+        return self.draw(n, randomness.as_seed(seed))[0]
 
     def _log_prob(self, value: tf.Tensor) -> tf.Tensor:
         epsilon = tf.cast(self.epsilon, self.dtype)
@@ -105,9 +105,9 @@ class ClippedGaussian(_AroundGreedy):
         vector, matrix = _Properties(event_ndims=1), _Properties(event_ndims=2)
         return {"greedy": vector, "precision": matrix, "temperature": _Properties(), "low": vector, "high": vector}
 
-    def _sample_n(self, n: tf.Tensor, seed: Any = None) -> tf.Tensor:
+    def _sample_n(self, n: tf.Tensor, seed: randomness.Seed = None) -> tf.Tensor:
         shape = tf.concat([[n], tf.shape(self.greedy), [1]], axis=0)
-        noise = tf.cast(randomness.normal(shape, tfp.random.sanitize_seed(seed)), self.dtype)
+        noise = tf.cast(randomness.normal(shape, randomness.as_seed(seed)), self.dtype)
         spread = tf.linalg.triangular_solve(tf.linalg.cholesky(self.precision), noise, adjoint=True)[..., 0]
         return self._clip(self.greedy + tf.sqrt(self.temperature)[..., None] * spread)
 

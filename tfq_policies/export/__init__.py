@@ -1,0 +1,1 @@
+"""Exports that play without this package: SavedModel and LiteRT."""

@@ -1,0 +1,49 @@
+"""Converts an export to a LiteRT (TensorFlow Lite) model of builtin operations."""
+
+import os
+import re
+
+import tensorflow as tf
+from tensorflow.lite.python import convert, schema_py_generated
+from tensorflow.lite.tools import flatbuffer_utils
+
+from tfq_policies import atomic
+from tfq_policies.errors import SpecError
+from tfq_policies.export import saved_model
+from tfq_policies.export.manifest import Manifest
+
+METADATA_NAME = "tfq_policies"
+
+
+def export_tflite(saved_model_path: str | os.PathLike[str], out_path: str | os.PathLike[str]) -> None:
+    """Writes the export in `saved_model_path` to the file `out_path`, with the same signature, whole or not at all.
+
+    Raises:
+        RunFolderError: The export cannot be read, or the file cannot be written.
+        SpecError: The policy is stochastic, or uses an operation that LiteRT lacks.
+    """
+    with saved_model.opened(saved_model_path) as (readable, _, description):
+        if description.is_stochastic:
+            raise SpecError(
+                f"The policy in {saved_model_path} is stochastic, and LiteRT has no builtin seeded random numbers. "
+                "Export GreedyPolicy(policy), and explore from its `q_values`."
+            )
+        converter = tf.lite.TFLiteConverter.from_saved_model(readable)
+        converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
+        try:
+            model = converter.convert()
+        except convert.ConverterError as error:
+            missing = ", ".join(sorted(set(re.findall(r"error: .*?'(tfl?\.\w+)' op", str(error))))) or str(error)
+            raise SpecError(f"The policy in {saved_model_path} has no form in LiteRT's builtins: {missing}") from error
+    with atomic.replacing(out_path) as file:
+        file.write_bytes(_with_manifest(model, description))
+
+
+def _with_manifest(flatbuffer: bytes, description: Manifest) -> bytes:
+    model = flatbuffer_utils.convert_bytearray_to_object(bytearray(flatbuffer))
+    buffer, entry = schema_py_generated.BufferT(), schema_py_generated.MetadataT()
+    buffer.data = list(description.to_json().encode())
+    entry.name, entry.buffer = METADATA_NAME, len(model.buffers)
+    model.buffers.append(buffer)
+    model.metadata = [*(model.metadata or []), entry]
+    return flatbuffer_utils.convert_object_to_bytearray(model)

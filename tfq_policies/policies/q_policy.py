@@ -1,0 +1,69 @@
+"""The policy of a Q-network."""
+
+from collections.abc import Callable
+
+import tensorflow as tf
+from tf_agents.networks import network
+from tf_agents.specs import tensor_spec
+from tf_agents.trajectories import TimeStep
+
+from tfq_policies.core.specs import Nest
+from tfq_policies.networks.heads import Head
+from tfq_policies.networks.q_function import QFunction
+from tfq_policies.policies.base import Evaluation, ValuePolicy
+
+
+class QPolicy(ValuePolicy):
+    """Samples legal actions from the softmax of a network's Q-values; a wrapper makes it greedy or explore.
+
+    Args:
+        time_step_spec: The spec of one time step.
+        action_spec: Any bounded spec, or nest of them, that the head can act in.
+        q_network: A TF-Agents network.
+        emit_log_probability: Whether the info holds the log-probability of each leaf of the action.
+        observation_and_action_constraint_splitter: Maps an observation to the network's input and the mask.
+            An observation `{"observation": ..., "action_mask": ...}` needs none.
+        validate_action_spec_and_network: Whether to check the network's output against the action spec.
+        name: The name of the module.
+        head: Says which action value the network's output forms; by default the network's own, or Q-values.
+        jit_compile: True insists on XLA, and None uses it if the network allows. False runs the policy as
+            stock TF-Agents does: eagerly, or as part of the caller's `tf.function`.
+    """
+
+    def __init__(
+        self,
+        time_step_spec: TimeStep,
+        action_spec: Nest,
+        q_network: network.Network,
+        emit_log_probability: bool = False,
+        observation_and_action_constraint_splitter: Callable[[Nest], tuple[Nest, Nest]] | None = None,
+        validate_action_spec_and_network: bool = True,
+        name: str | None = None,
+        *,
+        head: Head | None = None,
+        jit_compile: bool | None = None,
+    ) -> None:
+        time_step_spec, action_spec = tensor_spec.from_spec(time_step_spec), tensor_spec.from_spec(action_spec)
+        q_function = QFunction(
+            q_network,
+            time_step_spec.observation,
+            action_spec,
+            observation_and_action_constraint_splitter,
+            head,
+            validate_action_spec_and_network,
+        )
+        super().__init__(
+            time_step_spec,
+            action_spec,
+            policy_state_spec=q_function.state_spec,
+            clip=False,
+            emit_log_probability=emit_log_probability,
+            observation_and_action_constraint_splitter=q_function.splitter,
+            name=name,
+            jit_compile=jit_compile,
+        )
+        self._q_network = q_network
+        self.q_function = q_function
+
+    def _evaluate(self, time_step: TimeStep, policy_state: Nest, seed: tf.Tensor | None) -> Evaluation:
+        return Evaluation(*self.q_function(time_step.observation, time_step.step_type, policy_state))
