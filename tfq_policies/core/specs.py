@@ -1,11 +1,12 @@
 """What specs mean here: the action shift, masked observations and kinds of observation."""
 
 import enum
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tf_agents.utils import nest_utils
 
 from tfq_policies.errors import SpecError
 
@@ -95,3 +96,43 @@ def where_rows(condition: tf.Tensor, if_true: Nest, if_false: Nest) -> Nest:
         return tf.where(condition[(..., *[None] * inner_rank)], first, second)
 
     return tf.nest.map_structure(select, if_true, if_false)
+
+
+def lowest(spec: Nest, *outer: int) -> Nest:
+    """Returns a value that `spec` allows, with the `outer` dimensions in front: 0, or the bound nearest to it."""
+
+    def leaf_value(leaf: tf.TensorSpec) -> tf.Tensor:
+        if not hasattr(leaf, "minimum"):
+            return tf.zeros([*outer, *leaf.shape], leaf.dtype)
+        return tf.broadcast_to(tf.constant(np.clip(0, leaf.minimum, leaf.maximum), leaf.dtype), [*outer, *leaf.shape])
+
+    return tf.nest.map_structure(leaf_value, spec)
+
+
+def outer_rank(values: Nest, spec: Nest) -> int:
+    """Returns how many dimensions `values` have in front of their spec's."""
+    value = tf.__internal__.nest.flatten_up_to(spec, nest_utils.prune_extra_keys(spec, values), check_types=False)[0]
+    return value.shape.rank - tf.nest.flatten(spec)[0].shape.rank
+
+
+def reshape_inner(values: tf.Tensor, outer: int, shape: Sequence[int]) -> tf.Tensor:
+    """Returns `values` with `shape` in place of all but its first `outer` dimensions."""
+    if values.shape[outer:] == list(shape):
+        return values
+    known = values.shape[:outer].as_list()
+    if known.count(None) < 2:
+        return tf.reshape(values, [*(-1 if size is None else size for size in known), *shape])
+    return tf.reshape(values, tf.concat([tf.shape(values)[:outer], tf.constant(list(shape), tf.int32)], axis=0))
+
+
+def stacked(spec: Nest, count: int) -> Nest:
+    """Returns the spec of `count` frames on a new last axis, or `spec` itself for one frame."""
+
+    def stack(leaf: tf.TensorSpec) -> tf.TensorSpec:
+        shape = [*leaf.shape, count]
+        if not hasattr(leaf, "minimum"):
+            return tf.TensorSpec(shape, leaf.dtype, leaf.name)
+        bounds = (bound[..., None] if bound.ndim else bound for bound in (leaf.minimum, leaf.maximum))
+        return type(leaf)(shape, leaf.dtype, *bounds, leaf.name)
+
+    return spec if count == 1 else tf.nest.map_structure(stack, spec)

@@ -1,0 +1,78 @@
+"""An action of many discrete parts, with a Q-value for each combination."""
+
+import math
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfq_policies.action_values.base import ActionValue, Estimate, describe
+from tfq_policies.action_values.discrete import DiscreteActionValue
+from tfq_policies.core import specs
+from tfq_policies.core.specs import Nest
+
+
+def element_counts(action_spec: Nest) -> list[int]:
+    """Returns how many values each element of an action takes, in `tf.nest` and then row-major order."""
+    return [count for leaf in tf.nest.flatten(action_spec) for count in specs.value_counts(leaf).ravel().tolist()]
+
+
+class JointActionValue(ActionValue):
+    """`flat` has an action for each combination in `action_spec`, numbered so that the last element runs fastest."""
+
+    def __init__(self, flat: DiscreteActionValue, action_spec: Nest) -> None:
+        self.flat = flat
+        self.action_spec = action_spec
+        counts = element_counts(action_spec)
+        strides = iter(math.prod(counts[element + 1 :]) for element in range(len(counts)))
+        self._leaves = [
+            (leaf, np.fromiter(strides, np.int64, leaf.shape.num_elements()).reshape(leaf.shape))
+            for leaf in tf.nest.flatten(action_spec)
+        ]
+
+    def decode(self, index: tf.Tensor) -> Nest:
+        """Returns the actions that `index`, `[...]`, numbers."""
+        leaves = []
+        for leaf, strides in self._leaves:
+            position = tf.cast(index, tf.int64)[(..., *[None] * leaf.shape.rank)] // strides % specs.value_counts(leaf)
+            leaves.append(specs.to_action(position, leaf.minimum, leaf.dtype))
+        return tf.nest.pack_sequence_as(self.action_spec, leaves)
+
+    def encode(self, actions: Nest) -> tf.Tensor:
+        """Returns the numbers `[...]` of `actions`, and -1 for one that is out of bounds."""
+        index, inside = tf.constant(0, tf.int64), tf.constant(True)
+        given = tf.__internal__.nest.flatten_up_to(self.action_spec, actions, check_types=False)
+        for (leaf, strides), action in zip(self._leaves, given, strict=True):
+            position, axes = specs.to_index(action, leaf.minimum), list(range(-leaf.shape.rank, 0))
+            index += tf.reduce_sum(position * strides, axes)
+            inside &= tf.reduce_all((position >= 0) & (position < specs.value_counts(leaf)), axes)
+        return tf.where(inside, index, tf.constant(-1, tf.int64))
+
+    @property
+    def q_values(self) -> tf.Tensor:
+        """`[..., combinations]`."""
+        return self.flat.q_values
+
+    @property
+    def greedy_actions(self) -> Nest:
+        return self.decode(self.flat.greedy_actions)
+
+    def evaluate_actions(self, actions: Nest) -> tf.Tensor:
+        return self.flat.evaluate_actions(self.encode(actions))
+
+    def estimate(self, actions: Nest) -> Estimate:
+        return self.flat.estimate(self.encode(actions))
+
+    @property
+    def has_legal_action(self) -> tf.Tensor:
+        return self.flat.has_legal_action
+
+    @property
+    def params(self) -> tuple[tf.Tensor, ...]:
+        return self.flat.params
+
+    def __getitem__(self, index: Any) -> "JointActionValue":
+        return JointActionValue(self.flat[index], self.action_spec)
+
+    def __repr__(self) -> str:
+        return f"JointActionValue(greedy_actions={tf.nest.map_structure(describe, self.greedy_actions)})"

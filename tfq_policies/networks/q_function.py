@@ -1,0 +1,115 @@
+"""A network, a mask and a head, as one function from observations to action values."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+from tf_agents.networks import network as networks
+from tf_agents.trajectories import StepType
+
+from tfq_policies.action_values.base import ActionValue
+from tfq_policies.core import specs
+from tfq_policies.core.specs import Nest
+from tfq_policies.errors import SpecError
+from tfq_policies.networks.heads import Head, QuadraticHead, ScalarHead
+from tfq_policies.networks.layouts import BranchingLayout, JointLayout, Layout
+from tfq_policies.networks.quadratic_layout import QuadraticLayout
+
+Splitter = Callable[[Nest], tuple[Nest, Nest]]
+
+
+def default_head(action_spec: Nest) -> Head:
+    """Returns NAF's head for a continuous action, and plain Q-values for any other."""
+    return QuadraticHead() if all(leaf.dtype.is_floating for leaf in tf.nest.flatten(action_spec)) else ScalarHead()
+
+
+def layout_for(action_spec: Nest, head: Head) -> Layout:
+    """Returns the layout in which `head` acts on `action_spec`."""
+    if isinstance(head, QuadraticHead):
+        return QuadraticLayout(action_spec, head)
+    return (JointLayout if head.joint else BranchingLayout)(action_spec, head)
+
+
+def _whole_and_mask(observation: Nest) -> tuple[Nest, Nest]:
+    return observation, observation[specs.ACTION_MASK]
+
+
+def _network_input_spec(splitter: Splitter | None, observation_spec: Nest) -> Nest:
+    """Returns the spec of what a splitter gives the network. It sees tensors, so it may compute."""
+    if splitter is None:
+        return observation_spec
+    with tf.Graph().as_default():
+        observation = tf.nest.map_structure(
+            lambda leaf: tf.compat.v1.placeholder(leaf.dtype, [None, *leaf.shape]), observation_spec
+        )
+        # A leaf that is passed on untouched keeps its bounds and name.
+        known = dict(zip(map(id, tf.nest.flatten(observation)), tf.nest.flatten(observation_spec), strict=True))
+        features, _ = splitter(observation)
+        return tf.nest.map_structure(lambda x: known.get(id(x)) or tf.TensorSpec(x.shape[1:], x.dtype), features)
+
+
+class QFunction:
+    """Calls any TF-Agents network and reads its output as an action value.
+
+    A network may bring a `head`, a `layout` and a `splitter` as attributes, and is given the action mask
+    if its `call` has a parameter `action_mask`.
+
+    Attributes:
+        splitter: Maps an observation to the network's input and the mask, or None if there is no mask.
+        state_spec: The spec of the network's recurrent state.
+    """
+
+    def __init__(
+        self,
+        network: networks.Network,
+        observation_spec: Nest,
+        action_spec: Nest,
+        splitter: Splitter | None = None,
+        head: Head | None = None,
+        validate: bool = True,
+    ) -> None:
+        """Creates the network's variables. With `validate`, checks now that its output and the mask fit."""
+        self.network = network
+        self.head: Head = head or getattr(network, "head", None) or default_head(action_spec)
+        self.layout: Layout = getattr(network, "layout", None) or layout_for(action_spec, self.head)
+        self.splitter = splitter or getattr(network, "splitter", None)
+        if self.splitter is None and specs.is_masked(observation_spec):
+            self.splitter = _whole_and_mask if specs.is_masked(network.input_tensor_spec) else specs.split_mask
+        self.state_spec = network.state_spec
+        self._observation_spec = observation_spec
+        parameters = inspect.signature(network.call).parameters
+        self._takes_mask = "action_mask" in parameters
+        self._takes_training = "training" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+        arguments = self.head.network_arguments(None)
+        if missing := [name for name in arguments if name not in parameters]:
+            raise SpecError(f"A {type(self.head).__name__} needs a network whose call takes {', '.join(missing)}.")
+        network.create_variables(_network_input_spec(self.splitter, observation_spec), **arguments)
+        if validate:
+            self._check()
+
+    def _check(self) -> None:
+        def first_step() -> None:
+            self(specs.lowest(self._observation_spec, 2), tf.fill([2], StepType.FIRST))
+
+        tf.function(first_step, autograph=False).get_concrete_function()
+
+    def __call__(
+        self,
+        observation: Nest,
+        step_type: tf.Tensor,
+        state: Nest = (),
+        training: bool = False,
+        seed: tf.Tensor | None = None,
+    ) -> tuple[ActionValue, Nest]:
+        """Returns the action value of observations `[B]` or `[B, T]`, and the network's next state."""
+        observation = tf.nest.map_structure(tf.convert_to_tensor, observation)
+        features, mask = self.splitter(observation) if self.splitter else (observation, None)
+        mask = tf.nest.map_structure(lambda leaf: None if leaf is None else tf.convert_to_tensor(leaf), mask)
+        arguments: dict[str, Any] = self.head.network_arguments(seed)
+        if self._takes_training:
+            arguments["training"] = training
+        if self._takes_mask:
+            arguments["action_mask"] = mask
+        outputs, state = self.network(features, step_type=step_type, network_state=state, **arguments)
+        return self.layout.action_value(outputs, mask, specs.outer_rank(observation, self._observation_spec)), state
