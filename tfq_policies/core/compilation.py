@@ -10,7 +10,7 @@ from tfq_policies.core.specs import Nest
 
 # What networks and splitters may hold that XLA has no kernel for, by the start of the op's name.
 _HOST_OPS = (
-    *("PyFunc", "EagerPyFunc", "PrintV2", "Write", "Timestamp", "Iterator", "Mutex"),
+    *("PyFunc", "EagerPyFunc", "PrintV2", "Write", "Timestamp", "Iterator", "Mutex", "String", "AsString"),
     *("LookupTable", "HashTable", "Ragged", "SparseFillEmptyRows", "SparseSegment", "SparseReshape", "SparseCross"),
     *("SparseTensorDense", "SparseReorder", "DenseBincount", "ImageProjectiveTransform", "CropAndResize"),
 )
