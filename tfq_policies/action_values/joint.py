@@ -34,7 +34,8 @@ class JointActionValue(ActionValue):
         """Returns the actions that `index`, `[...]`, numbers."""
         leaves = []
         for leaf, strides in self._leaves:
-            position = tf.cast(index, tf.int64)[(..., *[None] * leaf.shape.rank)] // strides % specs.value_counts(leaf)
+            # LiteRT divides int32, but not int64.
+            position = tf.cast(index, tf.int32)[(..., *[None] * leaf.shape.rank)] // strides % specs.value_counts(leaf)
             leaves.append(specs.to_action(position, leaf.minimum, leaf.dtype))
         return tf.nest.pack_sequence_as(self.action_spec, leaves)
 
