@@ -21,6 +21,7 @@ class MasksTest(modes.TestCase):
         ("concatenated_rows", MultiDiscrete([3, 2]), [1, 0, 1, 0, 1], PADDED),
         ("padded_rows", MultiDiscrete([3, 2]), np.array([[1, 0, 1], [0, 1, 1]]), PADDED),
         ("combinations", MultiDiscrete([3, 2]), np.array([[1, 0], [0, 1], [1, 1]]), [[1, 0], [0, 1], [1, 1]]),
+        ("rows_unlike_combinations", MultiDiscrete([2, 3]), ([1, 0], [0, 1, 1]), [1, 0, 0, 1, 1]),
         ("forced_bits", MultiBinary(3), np.array([0, 1, 2], np.int8), [[1, 0], [0, 1], [1, 1]]),
         ("dict", UNSORTED, {"z": [0, 1], "a": [1, 1, 0]}, {"a": [1, 1, 0], "z": [0, 1]}),
         ("flat_in_the_order_of_the_space", UNSORTED, [0, 1, 1, 1, 0], {"a": [1, 1, 0], "z": [0, 1]}),

@@ -41,7 +41,8 @@ class GymnasiumLanes(Lanes):
         """`probe` resets lane 0, and returns its observation, its info and the method's mask, if any."""
         self.action_spec = spaces.action_spec(action_space)
         self._build_action = spaces.action_builder(action_space)
-        features, prefix = observation_space, ()
+        features = observation_space
+        prefix: spaces.Path = ()
         has_entry = isinstance(features, gymnasium.spaces.Dict) and ACTION_MASK in features.spaces
         if has_entry and specs.is_masked(features.spaces):
             features, prefix = features[OBSERVATION], (OBSERVATION,)

@@ -14,7 +14,7 @@ from tfq_policies.errors import EnvironmentFault, SpecError
 
 
 class _LeafMask:
-    """The mask of one action leaf: bool `[*leaf shape, largest count]`, or one entry a combination."""
+    """The mask of one action leaf: bool `[*leaf shape, largest count]`, its rows end to end, or its combinations."""
 
     def __init__(self, space: Space, spec: tf.TensorSpec) -> None:
         if not spec.dtype.is_integer:
@@ -25,10 +25,12 @@ class _LeafMask:
         self._exists = np.arange(self._counts.max()) < self._counts[..., None]
         self._joint_shape = tuple(self._counts.tolist()) if self._counts.ndim == 1 < self._counts.size else None
         self.flat_size = int(self._counts.sum())
+        # Padded, the rows of MultiDiscrete([2, 3]) would look like a mask on its combinations.
+        self._stays_flat = self._joint_shape == self._exists.shape and not self._exists.all()
 
     def read(self, mask: Any) -> np.ndarray:
         if mask is None:
-            return self._exists.copy()
+            return np.ones(self.flat_size, bool) if self._stays_flat else self._exists.copy()
         if self._counts.ndim and isinstance(mask, tuple | list) and self._is_one_row_an_element(mask):
             mask = np.concatenate(_rows(mask))
         given = np.asarray(mask)
@@ -36,6 +38,8 @@ class _LeafMask:
             return given.astype(bool)
         if given.shape == self._exists.shape:
             return given.astype(bool) & self._exists
+        if given.shape == (self.flat_size,) and self._stays_flat:
+            return given.astype(bool)
         if given.shape == (self.flat_size,):
             padded = np.zeros_like(self._exists)
             padded[self._exists] = given
