@@ -132,7 +132,9 @@ def stacked(spec: Nest, count: int) -> Nest:
         shape = [*leaf.shape, count]
         if not hasattr(leaf, "minimum"):
             return tf.TensorSpec(shape, leaf.dtype, leaf.name)
-        bounds = (bound[..., None] if bound.ndim else bound for bound in (leaf.minimum, leaf.maximum))
+        bounds = (
+            np.broadcast_to(bound[..., None], shape) if bound.ndim else bound for bound in (leaf.minimum, leaf.maximum)
+        )
         return type(leaf)(shape, leaf.dtype, *bounds, leaf.name)
 
     return spec if count == 1 else tf.nest.map_structure(stack, spec)

@@ -1,0 +1,51 @@
+"""Changes to the weights: a gradient step that is all or nothing, and the target's tracking of it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+
+def create_optimizer_variables(optimizer: Any, variables: Sequence[tf.Variable]) -> None:
+    """Has any kind of optimizer make its variables, by tracing a step that never runs."""
+
+    def step() -> None:
+        optimizer.apply_gradients([(tf.zeros_like(variable), variable) for variable in variables])
+
+    tf.function(step, autograph=False).get_concrete_function()
+
+
+def clip(
+    gradients: Sequence[tf.Tensor], each: float | None, together: float | None
+) -> tuple[list[tf.Tensor], tf.Tensor]:
+    """Clips the norm of `each` gradient, then that of all `together`. Also returns the global norm in between."""
+    gradients = [gradient if each is None else tf.clip_by_norm(gradient, each) for gradient in gradients]
+    squares = [tf.reduce_sum(tf.square(tf.cast(gradient, tf.float32))) for gradient in gradients]
+    norm = tf.sqrt(tf.add_n(squares))
+    if together is None:
+        return gradients, norm
+    scale = together / tf.maximum(norm, together)
+    return [gradient * tf.cast(scale, gradient.dtype) for gradient in gradients], norm
+
+
+class Snapshot:
+    """The values of some variables, to go back to. Unlike a conditional, this lets XLA update them in place."""
+
+    def __init__(self, variables: Sequence[tf.Variable]) -> None:
+        self._values = [(variable, variable.read_value()) for variable in variables]
+
+    def restore_unless(self, condition: tf.Tensor) -> None:
+        for variable, value in self._values:
+            variable.assign(tf.where(condition, variable, value))
+
+
+def track(targets: Sequence[tf.Variable], sources: Sequence[tf.Variable], tau: float, times: tf.Tensor) -> None:
+    """Moves each target a share `tau` of the way to its source, `times` over. What is not trained is copied."""
+    is_due = times > 0
+    kept = (1.0 - tau) ** tf.cast(times, tf.float32)
+    for target, source in zip(targets, sources, strict=True):
+        if isinstance(tau, float | int) and tau == 1 or not target.trainable:
+            moved = source
+        else:
+            moved = tf.cast(kept, target.dtype) * target + tf.cast(1.0 - kept, target.dtype) * source
+        target.assign(tf.where(is_due, moved, target))

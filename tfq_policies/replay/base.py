@@ -1,0 +1,209 @@
+"""What the replay buffers share: TF-Agents' interface, over frames that XLA can store and read."""
+
+import abc
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+from tf_agents.replay_buffers import replay_buffer
+from tf_agents.replay_buffers.tf_uniform_replay_buffer import BufferInfo
+from tf_agents.specs import tensor_spec
+from tf_agents.trajectories import Trajectory
+from tf_agents.utils import nest_utils
+
+from tfq_policies.core import compilation, memory, randomness, table
+from tfq_policies.core.specs import Nest
+from tfq_policies.errors import ConfigError, SpecError
+from tfq_policies.replay.frames import Added, Frames
+
+_MOST_FRAMES = 2**30
+_BOOKKEEPING_BYTES = 20
+
+
+class Draw(NamedTuple):
+    """Where each of `[B]` samples begins, how likely it was, and its importance weight."""
+
+    lane: tf.Tensor
+    time: tf.Tensor
+    probabilities: tf.Tensor
+    weights: tf.Tensor
+
+
+class FrameBuffer(replay_buffer.ReplayBuffer):
+    """A ring of `max_length` frames for each of `batch_size` environments.
+
+    Each observation is stored once, in its own dtype. A sampled window of a `Trajectory` begins with a real
+    transition and never leaves its episode: past the end it repeats the last frame, as `LAST` with no reward.
+    An id is `time * batch_size + environment`.
+
+    Args:
+        frame_stack: Serves each observation with those before it on a new last axis, as `Preprocessing` does.
+        seed: Makes the samples repeatable. By default it comes from TensorFlow's global seed.
+
+    The other arguments are those of stock's `TFUniformReplayBuffer`; `table_fn` is not used.
+    """
+
+    def __init__(
+        self,
+        data_spec: Nest,
+        batch_size: int = 1,
+        max_length: int = 1000,
+        scope: str = "TFUniformReplayBuffer",
+        device: str = "cpu:*",
+        table_fn: Any = None,
+        dataset_drop_remainder: bool = False,
+        dataset_window_shift: int | None = None,
+        stateful_dataset: bool = False,
+        *,
+        frame_stack: int = 1,
+        seed: int | None = None,
+    ) -> None:
+        data_spec = tensor_spec.from_spec(data_spec)
+        batch_size, max_length = int(batch_size), int(max_length)
+        capacity = batch_size * max_length
+        if min(batch_size, frame_stack) < 1 or max_length < frame_stack + isinstance(data_spec, Trajectory):
+            raise ConfigError(
+                f"batch_size {batch_size}, max_length {max_length} and frame_stack {frame_stack} must each be 1 or "
+                "more, and max_length must hold a whole transition."
+            )
+        size = capacity * (table.row_bytes(data_spec) + _BOOKKEEPING_BYTES)
+        memory.require(size, f"A replay of {capacity:,} frames", "Lower its capacity.")
+        if capacity > _MOST_FRAMES:
+            raise ConfigError(f"A replay holds at most {_MOST_FRAMES:,} frames, but {capacity:,} were asked for.")
+        super().__init__(data_spec, capacity, stateful_dataset)
+        self.scope, self.device = scope, device
+        self._batch_size, self._max_length = batch_size, max_length
+        self._drop_remainder, self._window_shift = dataset_drop_remainder, dataset_window_shift
+        with tf.device(device), tf.init_scope():
+            self._frames = Frames(data_spec, batch_size, max_length, frame_stack)
+            self._seed = tf.Variable(randomness.as_seed(None) if seed is None else [seed, 0], False, dtype=tf.int64)
+            self._lock = tf.CriticalSection()
+        if frame_stack > 1 and not self._frames.has_episodes:
+            raise SpecError("frame_stack needs a data_spec that is a Trajectory.")
+
+    def add(self, items: Nest, active: tf.Tensor) -> None:
+        """Stores one frame for each environment that is `active`, without checks, for use in a larger graph."""
+        self._note(self._frames.add(items, active), active)
+
+    def sample(self, count: int, num_steps: int, seed: tf.Tensor) -> tuple[Nest, Any]:
+        """Returns windows `[count, num_steps]` and their info, without checks, for use in a larger graph."""
+        draw = self._draw(count, num_steps, seed)
+        frames, times = self._frames.window(draw.lane, draw.time, num_steps)
+        return frames, self._info(times * self._batch_size + draw.lane[:, None], draw)
+
+    @abc.abstractmethod
+    def can_sample(self, num_steps: int) -> tf.Tensor:
+        """Says whether there is a window of `num_steps` frames to serve."""
+
+    @abc.abstractmethod
+    def _note(self, added: Added, active: tf.Tensor) -> None:
+        """Updates the sampler after a frame was stored."""
+
+    @abc.abstractmethod
+    def _draw(self, count: int, num_steps: int, seed: tf.Tensor) -> Draw: ...
+
+    def _info(self, ids: tf.Tensor, draw: Draw) -> Any:
+        return BufferInfo(ids, draw.probabilities)
+
+    def _exclusively(self, function: Any) -> Any:
+        """Runs `function` while no other thread, such as a dataset's, is using the buffer."""
+        if compilation.in_xla():
+            return function()
+        with tf.device(self.device):
+            return self._lock.execute(function, exclusive_resource_access=False)
+
+    def _num_frames(self) -> tf.Tensor:
+        return tf.reduce_sum(tf.minimum(self._frames.cursors.frames, self._max_length))
+
+    def _add_batch(self, items: Nest) -> None:
+        nest_utils.assert_same_structure(items, self.data_spec)
+
+        def fit(leaf: Any, spec: tf.TensorSpec) -> tf.Tensor:
+            leaf = tf.convert_to_tensor(leaf, spec.dtype)
+            if not leaf.shape.is_compatible_with([self._batch_size, *spec.shape]) and leaf.shape != spec.shape:
+                raise SpecError(f"A batch of {self._batch_size} items of {spec} cannot have shape {leaf.shape}.")
+            return tf.broadcast_to(leaf, [self._batch_size, *spec.shape])
+
+        leaves = map(fit, tf.nest.flatten(items), tf.nest.flatten(self.data_spec))
+        batch = tf.nest.pack_sequence_as(self.data_spec, list(leaves))
+        self._exclusively(lambda: self.add(batch, tf.ones([self._batch_size], tf.bool)) or tf.constant(0))
+
+    def get_next(
+        self, sample_batch_size: int | None = None, num_steps: int | None = None, time_stacked: bool = True
+    ) -> tuple[Nest, Any]:
+        """Returns a sample and its info, as stock's does."""
+        return self._get_next(sample_batch_size, num_steps, time_stacked)
+
+    def _get_next(self, sample_batch_size: int | None, num_steps: int | None, time_stacked: bool) -> tuple[Nest, Any]:
+        steps = num_steps or 1
+
+        def sample() -> tuple[Nest, Any]:
+            message = f"{type(self).__name__} is empty, or holds no window of {steps} frames. Add items first."
+            checks = [] if compilation.in_xla() else [tf.debugging.Assert(self.can_sample(steps), [message])]
+            with tf.control_dependencies(checks):
+                return self.sample(sample_batch_size or 1, steps, self._seed.assign_add([0, 1]))
+
+        frames, info = self._exclusively(sample)
+        timed = (frames, info.ids)
+        if num_steps is None:
+            timed = tf.nest.map_structure(lambda leaf: leaf[:, 0], timed)
+        elif not time_stacked:
+            timed = tuple(
+                zip(*(tf.nest.map_structure(lambda x, t=t: x[:, t], timed) for t in range(steps)), strict=True)
+            )
+        result = timed[0], info._replace(ids=timed[1])
+        return result if sample_batch_size else tf.nest.map_structure(lambda leaf: leaf[0], result)
+
+    def as_dataset(
+        self,
+        sample_batch_size: int | None = None,
+        num_steps: int | None = None,
+        num_parallel_calls: int | None = None,
+        single_deterministic_pass: bool = False,
+    ) -> tf.data.Dataset:
+        """Returns endless samples or, with `single_deterministic_pass`, the frames in order, as they were added."""
+        return super().as_dataset(sample_batch_size, num_steps, num_parallel_calls, None, single_deterministic_pass)
+
+    def _as_dataset(
+        self,
+        sample_batch_size: int | None,
+        num_steps: int | None,
+        sequence_preprocess_fn: None,
+        num_parallel_calls: int,
+    ) -> tf.data.Dataset:
+        # Samples take turns at the lock, so parallel calls would only make their order vary.
+        return tf.data.Dataset.counter().map(lambda _: self._get_next(sample_batch_size, num_steps, True))
+
+    def _common_times(self) -> tf.Tensor:
+        frames = self._frames.cursors.frames
+        return tf.range(tf.reduce_max(self._frames.oldest(frames)), tf.reduce_min(frames))
+
+    def _single_deterministic_pass_dataset(
+        self,
+        sample_batch_size: int | None,
+        num_steps: int | None,
+        sequence_preprocess_fn: None,
+        num_parallel_calls: int,
+    ) -> tf.data.Dataset:
+        def ids_of(lanes: tf.Tensor) -> tf.data.Dataset:
+            times = tf.data.Dataset.from_tensor_slices(self._common_times())
+            if num_steps is not None:
+                whole = self._drop_remainder or sample_batch_size is not None
+                times = times.window(num_steps, self._window_shift).flat_map(lambda w: w.batch(num_steps, whole))
+            return times.map(lambda time: time * self._batch_size + (lanes if num_steps is None else lanes[..., None]))
+
+        def read(ids: tf.Tensor) -> tuple[Nest, BufferInfo]:
+            return self._frames.read(ids % self._batch_size, ids // self._batch_size), BufferInfo(ids, ())
+
+        lanes = tf.data.Dataset.range(self._batch_size)
+        lanes = lanes if sample_batch_size is None else lanes.batch(sample_batch_size, self._drop_remainder)
+        return lanes.flat_map(ids_of).map(read, num_parallel_calls)
+
+    def gather_all(self) -> Nest:
+        """Returns every frame, `[batch_size, T]`, oldest first."""
+        return self._gather_all()
+
+    def _gather_all(self) -> Nest:
+        return self._frames.read(self._frames.every_lane()[:, None], self._common_times()[None])
+
+    def _clear(self) -> None:
+        self._frames.clear()

@@ -1,0 +1,112 @@
+"""Proportional prioritized replay (Schaul et al., 2016)."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from tfq_policies.errors import ConfigError, SpecError
+from tfq_policies.replay.base import Draw, FrameBuffer
+from tfq_policies.replay.frames import Added
+from tfq_policies.replay.priority_tree import PriorityTree
+
+# Keeps every priority drawable, and their sum finite.
+_SMALLEST_PRIORITY, _LARGEST_PRIORITY = 1e-30, 1e27
+
+
+class PrioritizedInfo(NamedTuple):
+    """Stock's `BufferInfo`, and the importance weights `[B]` to pass to `agent.train`."""
+
+    ids: tf.Tensor
+    probabilities: tf.Tensor
+    weights: tf.Tensor
+
+
+class PrioritizedReplayBuffer(FrameBuffer):
+    """Draws each transition in proportion to `(|TD error| + epsilon) ** alpha`.
+
+    A new one gets the largest priority so far. A window that reaches the newest frame ends there, as it
+    would at a time limit. The other arguments are those of `FrameBuffer`.
+
+    Args:
+        alpha: From 0, which is uniform, to 1.
+        beta: From 0 to 1, or a variable or schedule. An importance weight is `(N * probability) ** -beta`,
+            divided by the largest in the whole buffer.
+        epsilon: Keeps a transition with no error in play.
+    """
+
+    def __init__(
+        self,
+        *args: Any,
+        alpha: float = 0.6,
+        beta: float | tf.Variable | Callable[[], tf.Tensor] = 0.4,
+        epsilon: float = 1e-6,
+        **kwargs: Any,
+    ) -> None:
+        for name, value in {"alpha": alpha, "beta": beta, "epsilon": epsilon}.items():
+            if isinstance(value, int | float) and not 0 <= value <= 1:
+                raise ConfigError(f"{name} must be between 0 and 1, but is {value}.")
+        super().__init__(*args, **kwargs)
+        self._alpha, self._beta, self._epsilon = alpha, beta, epsilon
+        with tf.device(self.device), tf.init_scope():
+            self._tree = PriorityTree(self.capacity + self._batch_size)
+            self._largest = tf.Variable(1.0, False, name="largest_priority")
+
+    def _note(self, added: Added, active: tf.Tensor) -> None:
+        frames, lane, time = self._frames, self._frames.every_lane(), added.before.frames
+        if not frames.has_episodes:
+            self._tree.set(frames.slot(lane, time, active), tf.where(active, self._largest, 0.0))
+            return
+        # The new frame has no successor yet, and the one whose stack it overwrote can no longer be served.
+        changes = [(time - 1, added.follows_start, self._largest), (time, active, 0.0)]
+        if frames.frame_stack > 1:
+            broken = time + frames.frame_stack - 1
+            changes.append((broken, active & (broken >= frames.length), 0.0))
+        slots = [frames.slot(lane, at, applies) for at, applies, _ in changes]
+        priorities = [tf.where(applies, priority, 0.0) for _, applies, priority in changes]
+        self._tree.set(tf.concat(slots, axis=0), tf.concat(priorities, axis=0))
+
+    def can_sample(self, num_steps: int) -> tf.Tensor:
+        return self._tree.total > 0
+
+    def _draw(self, count: int, num_steps: int, seed: tf.Tensor) -> Draw:
+        if num_steps > 1 and not self._frames.has_episodes:
+            raise SpecError("A prioritized replay serves windows only if its data_spec is a Trajectory.")
+        slots, priorities = self._tree.draw(count, seed)
+        lane = tf.cast(slots // self._max_length, tf.int64)
+        newest = tf.gather(self._frames.cursors.frames, lane) - 1
+        time = newest - (newest - tf.cast(slots, tf.int64)) % self._max_length
+        beta = tf.cast(self._beta() if callable(self._beta) else self._beta, tf.float32)
+        return Draw(lane, time, priorities / self._tree.total, (self._tree.smallest / priorities) ** beta)
+
+    def _info(self, ids: tf.Tensor, draw: Draw) -> PrioritizedInfo:
+        return PrioritizedInfo(ids, draw.probabilities, draw.weights)
+
+    def update_priorities(self, ids: tf.Tensor, td_errors: tf.Tensor) -> None:
+        """Sets the priorities of sampled windows from their TD errors.
+
+        Args:
+            ids: The sample's `info.ids`, `[B]` or `[B, T]`. A frame that has since been overwritten is skipped.
+            td_errors: `[B]`, or `[B, ...]`, of which the largest counts. One that is not finite is skipped.
+        """
+        ids, errors = tf.cast(ids, tf.int64), tf.abs(tf.cast(td_errors, tf.float32))
+        if not ids.shape[:1].is_compatible_with(errors.shape[:1]):
+            raise SpecError(f"ids of shape {ids.shape} do not fit td_errors of shape {errors.shape}.")
+        ids = ids[:, 0] if ids.shape.rank == 2 else tf.reshape(ids, [-1])
+        errors = tf.reduce_max(tf.reshape(errors, [tf.size(ids), -1]), axis=1)
+        self._exclusively(lambda: self._reprioritize(ids, errors))
+
+    def _reprioritize(self, ids: tf.Tensor, errors: tf.Tensor) -> tf.Tensor:
+        lane, time = ids % self._batch_size, ids // self._batch_size
+        frames = tf.gather(self._frames.cursors.frames, lane)
+        is_drawable = self._tree.get(self._frames.slot(lane, time)) > 0
+        applies = tf.math.is_finite(errors) & is_drawable & (time >= self._frames.oldest(frames)) & (time < frames)
+        priorities = tf.clip_by_value((errors + self._epsilon) ** self._alpha, _SMALLEST_PRIORITY, _LARGEST_PRIORITY)
+        priorities = tf.where(applies, priorities, 0.0)
+        self._tree.set(self._frames.slot(lane, time, applies), priorities)
+        return self._largest.assign(tf.maximum(self._largest, tf.reduce_max(priorities))).read_value()
+
+    def _clear(self) -> None:
+        super()._clear()
+        self._tree.clear()
+        self._largest.assign(1.0)
