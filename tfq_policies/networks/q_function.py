@@ -90,7 +90,8 @@ class QFunction:
 
     def _check(self) -> None:
         def first_step() -> None:
-            self(specs.lowest(self._observation_spec, 2), tf.fill([2], StepType.FIRST))
+            rows = 1 if self.splitter else 2  # A splitter's mask may be a constant, for a batch of any size.
+            self(specs.lowest(self._observation_spec, rows), tf.fill([rows], StepType.FIRST))
 
         tf.function(first_step, autograph=False).get_concrete_function()
 
