@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tfq_policies.action_values.base import ActionValue, as_floats, describe, slice_batch
 from tfq_policies.core import masking, specs
+from tfq_policies.errors import SpecError
 
 Formatter = Callable[[np.ndarray], Any]
 
@@ -45,7 +46,14 @@ class DiscreteActionValue(ActionValue):
         return specs.to_action(masking.masked_argmax(self.q_values, self.mask), self.shift, self.dtype)
 
     def evaluate_actions(self, actions: tf.Tensor) -> tf.Tensor:
-        return masking.pick(self.q_values, specs.to_index(actions, self.shift))
+        return masking.pick(self.q_values, self._index_of(actions))
+
+    def _index_of(self, actions: tf.Tensor) -> tf.Tensor:
+        index, rows = specs.to_index(actions, self.shift), self.q_values.shape[:-1]
+        # A column of actions would broadcast to a matrix of every action in every row.
+        if rows.rank and rows[-1] != 1 and index.shape.rank and index.shape.as_list() == [*rows, 1]:
+            raise SpecError(f"Actions of shape {index.shape} do not fit Q-values of shape {self.q_values.shape}.")
+        return index
 
     @property
     def has_legal_action(self) -> tf.Tensor:

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tfq_policies.action_values.base import Estimate, as_floats, slice_batch
 from tfq_policies.action_values.discrete import DiscreteActionValue, Formatter
-from tfq_policies.core import masking, specs
+from tfq_policies.core import masking
 from tfq_policies.errors import SpecError
 
 
@@ -40,7 +40,7 @@ class DistributionalDiscreteActionValue(DiscreteActionValue):
         return action_value
 
     def _of_actions(self, per_atom: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
-        return masking.pick(per_atom, specs.to_index(actions, self.shift)[..., None], axis=-2)
+        return masking.pick(per_atom, self._index_of(actions)[..., None], axis=-2)
 
     def evaluate_actions_as_distribution(self, actions: tf.Tensor) -> tf.Tensor:
         """Returns the probabilities `[..., atoms]` of the return of `actions`."""

@@ -25,7 +25,7 @@ class QuadraticActionValue(ActionValue):
         min_action: float | tf.Tensor | None = None,
         max_action: float | tf.Tensor | None = None,
     ) -> None:
-        """Takes `mu` `[..., D]`, a positive semi-definite `mat` `[..., D, D]`, `v` `[..., 1]`, and bounds `[]` or `[D]`."""
+        """`mu` is `[..., D]`, `mat` `[..., D, D]` and positive semi-definite, `v` `[..., 1]`, a bound `[]` or `[D]`."""
         self.mu = as_floats(mu, "mu", "D")
         self.mat, self.v = self._like_mu(mat), self._like_mu(v)
         self.min_action = None if min_action is None else self._like_mu(min_action)

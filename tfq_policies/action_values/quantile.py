@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tfq_policies.action_values.base import Estimate, as_floats, slice_batch
 from tfq_policies.action_values.discrete import DiscreteActionValue, Formatter
-from tfq_policies.core import masking, specs
+from tfq_policies.core import masking
 
 
 class QuantileDiscreteActionValue(DiscreteActionValue):
@@ -27,7 +27,7 @@ class QuantileDiscreteActionValue(DiscreteActionValue):
 
     def evaluate_actions_as_quantiles(self, actions: tf.Tensor) -> tf.Tensor:
         """Returns the quantiles `[..., taus]` of the return of `actions`."""
-        return masking.pick(self.quantiles, specs.to_index(actions, self.shift)[..., None])
+        return masking.pick(self.quantiles, self._index_of(actions)[..., None])
 
     def estimate(self, actions: tf.Tensor) -> Estimate:
         """Returns the quantiles."""

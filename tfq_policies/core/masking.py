@@ -21,6 +21,14 @@ def size(values: tf.Tensor, axis: int = -1) -> int | tf.Tensor:
     return tf.shape(values)[axis] if known is None else known
 
 
+def broadcasts_to(shape: tf.TensorShape, target: tf.TensorShape) -> bool:
+    """Says whether `shape` may broadcast to `target` without enlarging it, as far as both are known."""
+    if shape.rank is None or target.rank is None:
+        return True
+    pairs = zip(reversed(shape), reversed(target), strict=False)
+    return shape.rank <= target.rank and all(given in (None, 1, wanted) or wanted is None for given, wanted in pairs)
+
+
 def as_mask(mask: tf.Tensor | None, values: tf.Tensor, name: str = "The action mask") -> tf.Tensor | None:
     """Returns `mask` as booleans (non-zero is legal), checked against `values` of shape `[..., A]`."""
     if mask is None:
@@ -43,20 +51,26 @@ def masked_fill(values: tf.Tensor, mask: tf.Tensor | None, fill: float) -> tf.Te
     return values if mask is None else tf.where(playable(mask), values, tf.constant(fill, values.dtype))
 
 
-def _comparable(values: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
-    # NaN ranks lowest, because XLA and plain TensorFlow disagree on reductions that meet one.
-    numbers = tf.where(tf.equal(values, values), values, tf.constant(-math.inf, values.dtype))
-    return masked_fill(numbers, mask, -math.inf)
+def ranked(values: tf.Tensor, mask: tf.Tensor | None = None) -> tf.Tensor:
+    """Returns `values` in float32 or wider, finite where legal and `-inf` elsewhere, in the same order.
+
+    NaN ties with `-inf` at a finite floor, so that no reduction meets one: XLA and plain
+    TensorFlow disagree there.
+    """
+    values = widen(values)
+    floor = _floor(values.dtype)
+    finite = tf.minimum(tf.maximum(values, np.nextafter(floor, -floor)), values.dtype.max)
+    return masked_fill(tf.where(values > -math.inf, finite, floor), mask, -math.inf)
+
+
+def _floor(dtype: tf.DType) -> np.floating:
+    # One step above the least number, which TensorFlow's argmax does not tell from -inf.
+    return np.nextafter(dtype.min, dtype.max)
 
 
 def masked_argmax(values: tf.Tensor, mask: tf.Tensor | None = None) -> tf.Tensor:
     """Returns the first index `[...]`, int32, of the largest legal value. It is always legal."""
-    scores = _comparable(values, mask)
-    is_best = tf.equal(scores, tf.reduce_max(scores, axis=-1, keepdims=True))
-    if mask is not None:
-        is_best &= playable(mask)
-    count = size(values)
-    return tf.reduce_min(tf.where(is_best, tf.range(count), count), axis=-1)
+    return tf.argmax(ranked(values, mask), axis=-1, output_type=tf.int32)
 
 
 def pick(values: tf.Tensor, index: tf.Tensor, axis: int = -1, outside: float = math.nan) -> tf.Tensor:
@@ -100,9 +114,25 @@ def dueling_q_values(advantages: tf.Tensor, value: tf.Tensor, mask: tf.Tensor | 
     return value + (advantages - masked_mean(advantages, mask)[..., None])
 
 
+def wide_dtype(values: tf.Tensor) -> tf.DType:
+    """Returns the dtype to compute in: float32 for half-precision `values`, else their own."""
+    return tf.float32 if values.dtype.size < 4 else values.dtype
+
+
 def widen(values: tf.Tensor) -> tf.Tensor:
     """Returns half-precision `values` as float32, and others as they are."""
-    return tf.cast(values, tf.float32) if values.dtype.size < 4 else values
+    return tf.cast(values, wide_dtype(values))
+
+
+def peak(scores: tf.Tensor) -> tf.Tensor:
+    """Returns the max `[..., 1]` of `ranked` scores, as a constant to subtract before `exp`."""
+    return tf.stop_gradient(tf.reduce_max(scores, axis=-1, keepdims=True))
+
+
+def below_peak(scores: tf.Tensor, best: tf.Tensor) -> tf.Tensor:
+    """Returns `scores - best`, with `-inf` again where `ranked` had replaced it and the row has better."""
+    floor = _floor(scores.dtype)
+    return tf.where((scores > floor) | tf.equal(best, floor), scores - best, -math.inf)
 
 
 def centred_logits(values: tf.Tensor, mask: tf.Tensor | None = None) -> tf.Tensor:
@@ -110,10 +140,14 @@ def centred_logits(values: tf.Tensor, mask: tf.Tensor | None = None) -> tf.Tenso
 
     Every row holds a 0 at a legal action, even when its legal values are all infinite or NaN.
     """
-    scores = _comparable(widen(values), mask)
-    best = tf.stop_gradient(tf.reduce_max(scores, axis=-1, keepdims=True))
-    centred = tf.where(tf.math.is_inf(best) & tf.equal(scores, best), tf.zeros_like(scores), scores - best)
-    return masked_fill(centred, mask, -math.inf)
+    scores = ranked(values, mask)
+    return below_peak(scores, peak(scores))
+
+
+def masked_logsumexp(values: tf.Tensor, mask: tf.Tensor | None = None) -> tf.Tensor:
+    """Returns the soft max `[...]` of the legal values, or 0 for a row with no legal action."""
+    total = tf.reduce_logsumexp(masked_fill(widen(values), mask, -math.inf), axis=-1)
+    return tf.cast(total if mask is None else tf.where(tf.reduce_any(mask, axis=-1), total, 0), values.dtype)
 
 
 def masked_log_softmax(values: tf.Tensor, mask: tf.Tensor | None = None) -> tf.Tensor:
@@ -122,14 +156,20 @@ def masked_log_softmax(values: tf.Tensor, mask: tf.Tensor | None = None) -> tf.T
     return logits - tf.math.log(tf.reduce_sum(tf.exp(logits), axis=-1, keepdims=True))
 
 
+def check_temperature(temperature: float | tf.Tensor) -> None:
+    """Raises if `temperature` is known, without running a graph, to be negative or NaN."""
+    known = tf.get_static_value(temperature)
+    if known is not None and not np.all(np.asarray(known) >= 0):
+        raise ConfigError(f"The temperature must be 0 or more, but is {known}.")
+
+
 def tempered_logits(values: tf.Tensor, mask: tf.Tensor | None, temperature: float | tf.Tensor) -> tf.Tensor:
     """Returns the logits `[..., A]` of `softmax(values / temperature)`, as `centred_logits` does.
 
     `temperature` broadcasts against `[...]`. At 0 only the greedy action is left; at 1e38 or
     infinity the legal actions are equally likely.
     """
-    if isinstance(temperature, int | float) and not temperature >= 0:
-        raise ConfigError(f"The temperature must be 0 or more, but is {temperature}.")
+    check_temperature(temperature)
     logits = centred_logits(values, mask)
     temperature = tf.cast(tf.convert_to_tensor(temperature, dtype_hint=logits.dtype), logits.dtype)[..., None]
     is_warm = temperature >= np.finfo(logits.dtype.as_numpy_dtype).tiny

@@ -1,6 +1,7 @@
 """A categorical distribution over a range of integers, of which a mask marks the legal."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,15 +14,24 @@ from tfq_policies.errors import SpecError
 
 tfd = tfp.distributions
 
+_THINNEST_PLAIN_TAIL = 1e-20  # Below this its terms may underflow, so a tail's logarithm is summed in log space.
+
 
 def _as_shift(shift: Any) -> int | tf.Tensor:
     """Returns a constant scalar as a Python int, which is part of the composite tensor's type, else a tensor."""
     given = shift if tf.is_tensor(shift) else np.asarray(shift)
+    if isinstance(shift, float) and shift.is_integer():
+        return int(shift)
     if not tf.as_dtype(given.dtype).is_integer:
         raise SpecError(f"The shift must be an integer or integers, but got {shift!r}.")
     if tf.is_tensor(given):
         return given
     return tf.constant(given) if given.ndim else int(given)
+
+
+def _on_exact_value(method: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
+    """Keeps TFP from casting a NumPy argument to the samples' dtype, which could move it into the support."""
+    return lambda self, value, name, **kwargs: method(self, tf.convert_to_tensor(value), name, **kwargs)
 
 
 class ShiftedCategorical(tfd.Categorical):
@@ -47,7 +57,7 @@ class ShiftedCategorical(tfd.Categorical):
 
         Args:
             logits: `[..., A]`, unnormalised log-probabilities. Give these or `probs`.
-            probs: `[..., A]`, probabilities, which are renormalised over the legal actions.
+            probs: `[..., A]`, probabilities. A mask renormalises them over the legal actions.
             dtype: The type of the samples.
             force_probs_to_zero_outside_support: No effect: they are always zero there.
             validate_args: Whether to assert, outside XLA, that parameters and values are valid.
@@ -91,8 +101,10 @@ class ShiftedCategorical(tfd.Categorical):
         given = tf.convert_to_tensor(self._given)
         return masking.safe_log(masking.widen(given)) if self._logits is None else given
 
-    def _centred_logits(self) -> tf.Tensor:
-        return masking.centred_logits(self._scores(), self._mask)
+    def _wide_probs(self) -> tf.Tensor:
+        if self._logits is None and self._mask is None:
+            return masking.widen(tf.convert_to_tensor(self._probs))
+        return tf.nn.softmax(masking.centred_logits(self._scores(), self._mask))
 
     def _log_probs(self) -> tf.Tensor:
         return masking.masked_log_softmax(self._scores(), self._mask)
@@ -105,21 +117,28 @@ class ShiftedCategorical(tfd.Categorical):
         return self._narrow(masking.masked_fill(self._scores(), self._mask, -math.inf))
 
     def _probs_parameter_no_checks(self) -> tf.Tensor:
-        if self._logits is None and self._mask is None:
-            return tf.convert_to_tensor(self._probs)
-        return self._narrow(tf.nn.softmax(self._centred_logits()))
+        return self._narrow(self._wide_probs())
 
     def _sample_n(self, n: int | tf.Tensor, seed: randomness.Seed = None) -> tf.Tensor:
-        logits, batch_shape = self._centred_logits(), self.batch_shape_tensor()
-        width = masking.size(logits)
-        if not isinstance(self._shift, int):
-            logits = tf.broadcast_to(logits, tf.concat([batch_shape, [width]], axis=0))
-        index = categorical_math.sample(tf.reshape(logits, [-1, width]), n, seed)
+        scores, batch_shape = self._scores(), self.batch_shape_tensor()
+        width = masking.size(scores)
+
+        def as_rows(values: tf.Tensor) -> tf.Tensor:
+            return tf.reshape(tf.broadcast_to(values, tf.concat([batch_shape, [width]], axis=0)), [-1, width])
+
+        index = categorical_math.sample(as_rows(scores), None if self._mask is None else as_rows(self._mask), n, seed)
         return specs.to_action(tf.reshape(index, tf.concat([[n], batch_shape], axis=0)), self._shift, self.dtype)
 
     def _mode(self) -> tf.Tensor:
         index = masking.masked_argmax(tf.convert_to_tensor(self._given), self._mask)
-        return specs.to_action(index, self._shift, self.dtype)
+        return specs.to_action(tf.broadcast_to(index, self.batch_shape_tensor()), self._shift, self.dtype)
+
+    _call_prob = _on_exact_value(tfd.Categorical._call_prob)
+    _call_log_prob = _on_exact_value(tfd.Categorical._call_log_prob)
+    _call_cdf = _on_exact_value(tfd.Categorical._call_cdf)
+    _call_log_cdf = _on_exact_value(tfd.Categorical._call_log_cdf)
+    _call_survival_function = _on_exact_value(tfd.Categorical._call_survival_function)
+    _call_log_survival_function = _on_exact_value(tfd.Categorical._call_log_survival_function)
 
     def _index_at_or_below(self, value: tf.Tensor) -> tf.Tensor:
         if value.dtype.is_floating:
@@ -130,38 +149,45 @@ class ShiftedCategorical(tfd.Categorical):
         index = self._index_at_or_below(value)
         if value.dtype.is_floating:
             index = tf.where(tf.equal(tf.floor(value), value), index, -1)
-        return self._narrow(categorical_math.log_prob(self._centred_logits(), index))
+        return self._narrow(categorical_math.log_prob(self._scores(), self._mask, index))
+
+    def _in_tail(self, value: tf.Tensor, upper: bool) -> tf.Tensor:
+        """Returns which actions, `[..., A]`, are above `value` if `upper`, and which are not otherwise."""
+        above = tf.range(masking.size(self._given), dtype=tf.int64) > self._index_at_or_below(value)[..., None]
+        return above if upper else ~above
+
+    def _tail(self, value: tf.Tensor, upper: bool) -> tf.Tensor:
+        # Each tail is summed directly: 1 minus the other would lose a thin one's digits.
+        return tf.minimum(tf.reduce_sum(tf.where(self._in_tail(value, upper), self._wide_probs(), 0), axis=-1), 1)
 
     def _log_tail(self, value: tf.Tensor, upper: bool) -> tf.Tensor:
-        """Returns log P(X > value) or log P(X <= value), summed directly so that a thin tail keeps its digits."""
-        log_probs = self._log_probs()
-        above = tf.range(masking.size(log_probs), dtype=tf.int64) > self._index_at_or_below(value)[..., None]
-        counted = (above if upper else ~above) & (log_probs > -math.inf)
-        impossible = tf.constant(-math.inf, log_probs.dtype)
-        total = tf.reduce_logsumexp(tf.where(counted, log_probs, impossible), axis=-1)
-        return tf.minimum(total, 0)
+        tail, log_probs = self._tail(value, upper), self._log_probs()
+        counted = self._in_tail(value, upper) & (log_probs > -math.inf)
+        thin = tf.reduce_logsumexp(tf.where(counted, log_probs, -math.inf), axis=-1)
+        is_thick = tail > _THINNEST_PLAIN_TAIL
+        return tf.where(is_thick, tf.math.log(tf.where(is_thick, tail, 1)), thin)
+
+    def _cdf(self, value: tf.Tensor) -> tf.Tensor:
+        return self._narrow(self._tail(value, upper=False))
 
     def _log_cdf(self, value: tf.Tensor) -> tf.Tensor:
         return self._narrow(self._log_tail(value, upper=False))
 
-    def _cdf(self, value: tf.Tensor) -> tf.Tensor:
-        return self._narrow(tf.exp(self._log_tail(value, upper=False)))
+    def _survival_function(self, value: tf.Tensor) -> tf.Tensor:
+        return self._narrow(self._tail(value, upper=True))
 
     def _log_survival_function(self, value: tf.Tensor) -> tf.Tensor:
         return self._narrow(self._log_tail(value, upper=True))
-
-    def _survival_function(self, value: tf.Tensor) -> tf.Tensor:
-        return self._narrow(tf.exp(self._log_tail(value, upper=True)))
 
     def _per_row(self, statistic: tf.Tensor) -> tf.Tensor:
         """Returns a statistic that ignores the shift, in the whole batch shape."""
         return self._narrow(tf.broadcast_to(statistic, self.batch_shape_tensor()))
 
     def _entropy(self) -> tf.Tensor:
-        return self._per_row(categorical_math.entropy(self._centred_logits()))
+        return self._per_row(categorical_math.entropy(self._scores(), self._mask))
 
     def _index_moments(self) -> tuple[tf.Tensor, tf.Tensor]:
-        probs = tf.nn.softmax(self._centred_logits())
+        probs = tf.exp(self._log_probs())
         index = tf.cast(tf.range(masking.size(probs)), probs.dtype)
         mean = tf.reduce_sum(probs * index, axis=-1)
         return mean, tf.reduce_sum(probs * tf.square(index - mean[..., None]), axis=-1)
