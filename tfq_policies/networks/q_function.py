@@ -49,6 +49,16 @@ def _network_input_spec(splitter: Splitter | None, observation_spec: Nest) -> Ne
         return tf.nest.map_structure(lambda x: known.get(id(x)) or tf.TensorSpec(x.shape[1:], x.dtype), features)
 
 
+def _create_variables(network: networks.Network, input_spec: Nest, arguments: dict[str, Any]) -> None:
+    own_spec = input_spec if network.input_tensor_spec is None else network.input_tensor_spec
+    if any(leaf.dtype == tf.uint8 for leaf in tf.nest.flatten(own_spec)):
+        # Stock builds on a random input, and under NumPy 2 its draw of a uint8 overflows.
+        first, state = tf.fill([1], StepType.FIRST), network.get_initial_state(1)
+        network(specs.lowest(own_spec, 1), step_type=first, network_state=state, **arguments)
+    else:
+        network.create_variables(input_spec, **arguments)
+
+
 class QFunction:
     """Calls any TF-Agents network and reads its output as an action value.
 
@@ -84,7 +94,7 @@ class QFunction:
         arguments = self.head.network_arguments(None)
         if missing := [name for name in arguments if name not in parameters]:
             raise SpecError(f"A {type(self.head).__name__} needs a network whose call takes {', '.join(missing)}.")
-        network.create_variables(_network_input_spec(self.splitter, observation_spec), **arguments)
+        _create_variables(network, _network_input_spec(self.splitter, observation_spec), arguments)
         if validate:
             self._check()
 
