@@ -7,7 +7,7 @@ the action value, so a new type registers its own: `@exploration.choose.register
 
 import functools
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 import tensorflow as tf
 import tensorflow_probability as tfp
@@ -24,9 +24,10 @@ from tfq_policies.distributions.joint_leaf import JointLeaf
 from tfq_policies.distributions.shifted_categorical import ShiftedCategorical
 from tfq_policies.errors import SpecError
 
-Level = float | tf.Tensor
+Level: TypeAlias = float | tf.Tensor
 
 _COIN_SIDES = 2**24  # The most that float32 counts exactly.
+_LARGEST_PLAIN_LOGIT = 64
 
 
 @functools.singledispatch
@@ -36,19 +37,19 @@ def greedy(value: ActionValue) -> Nest:
 
 
 @functools.singledispatch
-def epsilon_greedy(value: ActionValue, epsilon: Level) -> Nest:
+def epsilon_greedy(value: Any, epsilon: Level) -> Nest:
     """Returns the distributions of a uniform legal action with probability `epsilon`, else the greedy one."""
     _refuse(value, "Epsilon-greedy")
 
 
 @functools.singledispatch
-def boltzmann(value: ActionValue, temperature: Level) -> Nest:
+def boltzmann(value: Any, temperature: Level) -> Nest:
     """Returns the distributions proportional to `exp(Q / temperature)`. At temperature 0 they are greedy."""
     _refuse(value, "Boltzmann")
 
 
 @functools.singledispatch
-def choose(value: ActionValue, epsilon: Level, seed: tf.Tensor) -> tuple[Nest, tf.Tensor]:
+def choose(value: Any, epsilon: Level, seed: tf.Tensor) -> tuple[Nest, tf.Tensor]:
     """Draws from `epsilon_greedy(value, epsilon)` without building it.
 
     Returns:
@@ -58,7 +59,7 @@ def choose(value: ActionValue, epsilon: Level, seed: tf.Tensor) -> tuple[Nest, t
 
 
 @functools.singledispatch
-def sample(value: ActionValue, distributions: Nest, seed: tf.Tensor) -> Nest:
+def sample(value: Any, distributions: Nest, seed: tf.Tensor) -> Nest:
     """Draws once from the `distributions` that were made of `value`; by default, each leaf independently."""
     leaves = enumerate(tf.nest.flatten(distributions))
     # TFP's own classes take only int32 seeds.
@@ -130,10 +131,14 @@ def discrete_choose(
 
 @boltzmann.register
 def _discrete_boltzmann(value: DiscreteActionValue, temperature: Level) -> Nest:
-    if isinstance(temperature, float) and temperature == 1:  # Programs read a QPolicy's logits as its Q-values.
+    # Programs read the logits as Q / temperature, as stock has them. Only large ones stay centred, for precision.
+    if isinstance(temperature, float) and temperature == 1:
         logits = masking.masked_fill(value.q_values, value.mask, value.q_values.dtype.min)
     else:
-        logits = masking.tempered_logits(value.q_values, value.mask, _by_row(temperature, value.q_values.shape.rank))
+        temperature = _by_row(temperature, value.q_values.shape.rank - 1)
+        logits = masking.tempered_logits(value.q_values, value.mask, temperature)
+        top = tf.cast(masking.masked_max(value.q_values, value.mask), logits.dtype) / tf.cast(temperature, logits.dtype)
+        logits += tf.stop_gradient(tf.where(tf.abs(top) < _LARGEST_PLAIN_LOGIT, top, 0))[..., None]
     return ShiftedCategorical(logits=logits, dtype=value.dtype, shift=value.shift, mask=value.mask)
 
 

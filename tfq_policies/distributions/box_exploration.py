@@ -16,6 +16,8 @@ class _AroundGreedy(tfp.distributions.AutoCompositeTensorDistribution):
 
     def __init__(self, parameters: dict[str, Any]) -> None:
         self.greedy = tf.convert_to_tensor(parameters["greedy"], dtype_hint=tf.float32)
+        self.low: tf.Tensor
+        self.high: tf.Tensor
         self.low, self.high = (
             None if parameters[bound] is None else tf.cast(parameters[bound], self.greedy.dtype)
             for bound in ("low", "high")
@@ -56,7 +58,7 @@ class EpsilonUniform(_AroundGreedy):
         super().__init__({"greedy": greedy, "epsilon": epsilon, "low": low, "high": high, "name": name})
 
     @classmethod
-    def _parameter_properties(cls, dtype: tf.DType, num_classes: int | None = None) -> dict[str, _Properties]:
+    def _parameter_properties(cls, dtype: tf.DType, num_classes: int | None = None) -> dict[str, Any]:
         vector = _Properties(event_ndims=1)
         return {"greedy": vector, "epsilon": _Properties(), "low": vector, "high": vector}
 
@@ -101,7 +103,7 @@ class ClippedGaussian(_AroundGreedy):
         super().__init__({**shape, "low": low, "high": high, "name": name})
 
     @classmethod
-    def _parameter_properties(cls, dtype: tf.DType, num_classes: int | None = None) -> dict[str, _Properties]:
+    def _parameter_properties(cls, dtype: tf.DType, num_classes: int | None = None) -> dict[str, Any]:
         vector, matrix = _Properties(event_ndims=1), _Properties(event_ndims=2)
         return {"greedy": vector, "precision": matrix, "temperature": _Properties(), "low": vector, "high": vector}
 

@@ -5,7 +5,7 @@ import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import tensorflow as tf
 from google.protobuf import message
@@ -44,11 +44,9 @@ def export_policy(policy: tf_policy.TFPolicy, path: str | os.PathLike[str]) -> N
     # Only what the function reads is saved: Keras layers would each be traced again, which takes seconds.
     root = tf.Module()
     root.weights = list(function.variables)
-    root.resources = [
-        part
-        for part in tf.train.TrackableView(policy).descendants()
-        if isinstance(part, tf.saved_model.experimental.TrackableResource | tf.saved_model.Asset)
-    ]
+    if sum(captured.dtype == tf.resource for captured in function.captured_inputs) > len(root.weights):
+        kinds = (tf.saved_model.experimental.TrackableResource, tf.saved_model.Asset)
+        root.tables = [part for part in tf.train.TrackableView(policy).descendants() if isinstance(part, kinds)]
     with atomic.replacing(path) as folder:
         try:
             tf.saved_model.save(root, str(folder), function, _NO_GRADIENTS)
@@ -121,7 +119,7 @@ class _ExportedPolicy(ValuePolicy):
 
     def _decide(
         self, time_step: TimeStep, policy_state: Nest, level: None, seed: tf.Tensor | None
-    ) -> tuple[PolicyStep, None]:
+    ) -> tuple[PolicyStep, Any]:
         description = self._description
         given = dict(zip(description.observation_names, tf.nest.flatten(time_step.observation), strict=True))
         given.update(policy_state, **{signature.SEED: seed})

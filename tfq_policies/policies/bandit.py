@@ -10,6 +10,7 @@ from tf_agents.policies import utils
 from tf_agents.trajectories import TimeStep
 
 from tfq_policies import exploration
+from tfq_policies.action_values.base import ActionValue
 from tfq_policies.action_values.discrete import DiscreteActionValue
 from tfq_policies.core import masking, randomness, specs
 from tfq_policies.core.specs import Nest
@@ -112,7 +113,7 @@ class BoltzmannRewardPredictionPolicy(ValuePolicy, boltzmann_reward_prediction_p
         noisy = tf.cast(value.q_values, tf.float32) + scale * gumbel
         return DiscreteActionValue(noisy, mask=value.mask, shift=value.shift, dtype=value.dtype)
 
-    def _explore(self, value: DiscreteActionValue, level: tf.Tensor) -> Nest:
+    def _explore(self, value: ActionValue, level: tf.Tensor) -> Nest:
         return exploration.boltzmann(value, level if self._boltzmann_gumbel_exploration_constant is None else 0.0)
 
 

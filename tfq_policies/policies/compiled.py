@@ -1,8 +1,9 @@
 """The fast way to act from NumPy."""
 
+import collections
 import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,6 +45,7 @@ class CompiledPolicy(py_policy.PyPolicy):
         self._draws = itertools.count()
         self._step_leaves = _leaves(self.time_step_spec, "time_step")
         self._state_leaves = _leaves(self.policy_state_spec, "policy_state")
+        self._pack = _packer(self.policy_step_spec)
         self._calls: dict[tuple[Any, ...], DirectCall] = {}
 
     def variables(self) -> list[np.ndarray]:
@@ -73,7 +75,7 @@ class CompiledPolicy(py_policy.PyPolicy):
 
         key = (len(outer), state_rank, None if self._is_ours else seed)
         call = self._calls.get(key) or self._calls.setdefault(key, self._trace(*key, inputs))
-        return call.pack(call(inputs))
+        return self._pack(iter(call(inputs)))
 
     def _trace(self, rank: int, state_rank: int, seed: int | None, inputs: list[np.ndarray]) -> DirectCall:
         """Returns the call for time steps and states with so many leading dimensions. `seed` is a stock policy's."""
@@ -136,3 +138,17 @@ def _leaves(spec: Nest, name: str, path: tuple[Any, ...] = ()) -> list[_Leaf]:
     keys = sorted(spec) if isinstance(spec, Mapping) else range(len(spec))
     labels = zip(keys, getattr(spec, "_fields", keys), strict=True)
     return [leaf for key, label in labels for leaf in _leaves(spec[key], f"{name}/{label}", (*path, key))]
+
+
+def _packer(spec: Nest) -> Callable[[Iterator[np.ndarray]], Nest]:
+    """Returns a function that arranges leaves like `spec`, much sooner than `tf.nest` does."""
+    if not tf.nest.is_nested(spec):
+        return next
+    if isinstance(spec, Mapping):
+        entries = [(key, _packer(spec[key])) for key in sorted(spec)]
+        mapping = collections.OrderedDict if isinstance(spec, collections.OrderedDict) else dict
+        blank = dict.fromkeys(spec)  # Keeps the spec's order of keys.
+        return lambda leaves: mapping(blank | {key: pack(leaves) for key, pack in entries})
+    parts = [_packer(part) for part in spec]
+    sequence = getattr(spec, "_make", list if isinstance(spec, list) else tuple)
+    return lambda leaves: sequence([pack(leaves) for pack in parts])

@@ -3,6 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -11,7 +12,7 @@ from tensorflow.python.saved_model import save_context
 from tfq_policies.core import compilation
 from tfq_policies.errors import ConfigError
 
-Source = float | tf.Tensor | tf.Variable | Callable[[], float | tf.Tensor]
+Source: TypeAlias = float | tf.Tensor | tf.Variable | Callable[[], float | tf.Tensor]
 
 
 class Level(tf.__internal__.tracking.AutoTrackable):

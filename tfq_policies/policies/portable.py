@@ -9,7 +9,7 @@ from tfq_policies.distributions.shifted_categorical import ShiftedCategorical
 tfd = tfp.distributions
 
 
-def in_tfp_terms(distribution: tfd.Distribution) -> tfd.Distribution:
+def in_tfp_terms(distribution: tfp.distributions.Distribution) -> tfp.distributions.Distribution:
     """Returns an equal distribution of a TFP class, or `distribution` itself if TFP has none."""
     if not isinstance(distribution, ShiftedCategorical):
         return distribution

@@ -8,6 +8,7 @@ from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import TimeStep
 
 from tfq_policies.core.specs import Nest
+from tfq_policies.errors import SpecError
 from tfq_policies.networks.heads import Head
 from tfq_policies.networks.q_function import QFunction
 from tfq_policies.policies.base import Evaluation, ValuePolicy
@@ -44,6 +45,7 @@ class QPolicy(ValuePolicy):
         jit_compile: bool | None = None,
     ) -> None:
         time_step_spec, action_spec = tensor_spec.from_spec(time_step_spec), tensor_spec.from_spec(action_spec)
+        _check_compatible(action_spec, getattr(q_network, "action_spec", None))
         q_function = QFunction(
             q_network,
             time_step_spec.observation,
@@ -67,3 +69,13 @@ class QPolicy(ValuePolicy):
 
     def _evaluate(self, time_step: TimeStep, policy_state: Nest, seed: tf.Tensor | None) -> Evaluation:
         return Evaluation(*self.q_function(time_step.observation, time_step.step_type, policy_state))
+
+
+def _check_compatible(action_spec: Nest, network_spec: Nest) -> None:
+    if network_spec is None:
+        return
+    ours, theirs = tf.nest.flatten(action_spec), tf.nest.flatten(tensor_spec.from_spec(network_spec))
+    if len(ours) != len(theirs) or not all(map(tf.TensorSpec.is_compatible_with, ours, theirs)):
+        raise SpecError(
+            f"action_spec must be compatible with q_network.action_spec, but they are {action_spec} and {network_spec}."
+        )

@@ -64,6 +64,7 @@ class DistributionAdapter(ValuePolicy):
             raise SpecError(f"The action has {len(leaf_specs)} leaves, but its mask has {len(masks)}.")
         leaves = list(map(_Leaf, tf.nest.flatten(step.action), leaf_specs, masks))
         is_one_categorical = not tf.nest.is_nested(self.action_spec) and leaves[0].is_categorical
+        value: Nest
         if is_one_categorical and self.action_spec.shape.rank == 0:
             value = leaves[0].discrete_value()
         else:
@@ -107,7 +108,7 @@ def _clip(action: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:
 class _Leaf:
     """The distribution of one leaf of the action, with its spec and mask."""
 
-    distribution: tfd.Distribution
+    distribution: tfp.distributions.Distribution
     spec: tf.TensorSpec
     mask: tf.Tensor | None
 
@@ -139,7 +140,7 @@ class _Leaf:
             mask = exists if mask is None else mask & exists
         return DiscreteActionValue(scores, mask=mask, shift=self.spec.minimum, dtype=self.spec.dtype)
 
-    def epsilon_greedy(self, epsilon: tf.Tensor, **allowed: tf.Tensor) -> tfd.Distribution:
+    def epsilon_greedy(self, epsilon: tf.Tensor, **allowed: tf.Tensor) -> tfp.distributions.Distribution:
         if self.spec.dtype.is_integer:
             return exploration.epsilon_greedy(self.discrete_value(), epsilon, **allowed)
         if not hasattr(self.spec, "minimum"):
