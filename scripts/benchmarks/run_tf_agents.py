@@ -32,7 +32,8 @@ class Environment(PyEnvironment):
     def observation_spec(self) -> ArraySpec:
         space = self._env.observation_space
         shape = self._channels_last(space.low).shape
-        return BoundedArraySpec(shape, np.uint8, 0, 255) if space.dtype == np.uint8 else ArraySpec(shape, space.dtype)
+        # Under NumPy 2, TF-Agents overflows on a scalar bound of 255.
+        return BoundedArraySpec(shape, np.uint8, 0, [255]) if space.dtype == np.uint8 else ArraySpec(shape, space.dtype)
 
     def action_spec(self) -> BoundedArraySpec:
         return BoundedArraySpec((), np.int64, 0, self._env.action_space.n - 1)

@@ -2,7 +2,8 @@ import numpy as np
 import tensorflow as tf
 from absl.testing import parameterized
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
-from tf_agents.specs import array_spec
+from tf_agents.networks.q_network import QNetwork
+from tf_agents.specs import array_spec, tensor_spec
 
 from tests import modes
 from tests.environments.fakes import Fixed
@@ -62,6 +63,11 @@ class SpacesTest(modes.TestCase):
     def test_specs_tell_networks_how_to_read_them(self, name, kind, dtype):
         spec = from_gymnasium(Fixed(SPACES[name])).observation_spec()
         self.assertEqual((kind_of(spec), spec.dtype), (kind, dtype))
+
+    def test_a_stock_network_builds_on_an_image(self):
+        env = from_gymnasium(Fixed(SPACES["image"]))
+        observation_spec, action_spec = tensor_spec.from_spec((env.observation_spec(), env.action_spec()))
+        self.assertEqual(QNetwork(observation_spec, action_spec).create_variables().shape, [2])
 
     def test_names_an_unsupported_space(self):
         with self.assertRaisesRegex(SpecError, "'observation/note' is Text"):

@@ -18,7 +18,7 @@ from tfq_policies.errors import ConfigError, EnvironmentFault
 
 __all__ = ["FIRST", "IDLE", "LAST", "MID", "Lanes", "Source", "can_copy", "open_lanes"]
 
-Instance = gymnasium.Env | VectorEnv | PyEnvironment | TFEnvironment
+Instance: TypeAlias = gymnasium.Env | VectorEnv | PyEnvironment | TFEnvironment
 Source: TypeAlias = str | Instance | TensorEnvironment | Callable[[], Any]
 """An id, an environment, or a function that makes either."""
 
