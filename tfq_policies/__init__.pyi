@@ -23,6 +23,7 @@ from .networks.heads import ImplicitQuantileHead as ImplicitQuantileHead
 from .networks.heads import QuadraticHead as QuadraticHead
 from .networks.heads import QuantileHead as QuantileHead
 from .networks.heads import ScalarHead as ScalarHead
+from .networks.multi_action_actor import MultiActionActorNetwork as MultiActionActorNetwork
 from .networks.q_network import QNetwork as QNetwork
 from .policies.bandit import BoltzmannRewardPredictionPolicy as BoltzmannRewardPredictionPolicy
 from .policies.boltzmann import BoltzmannPolicy as BoltzmannPolicy

@@ -23,20 +23,31 @@ def by_rows(
 ) -> tf.Tensor:
     """Returns `function(logits, mask, *more)`, which treats each row of `logits`, `[..., A]`, by itself.
 
-    The shapes of `more` and of the result start with `[...]`. `dtype` is the result's.
+    The shapes of `more` and of the result start with `[...]`. `dtype` is the result's. Only `logits` get a gradient.
     """
     rows = _rows_per_block(logits.shape) if under_xla() and (mask is None or mask.shape == logits.shape) else None
     if rows is None or not all(values.shape.is_fully_defined() for values in more):
         return function(logits, mask, *more)
     batch = logits.shape[:-1]
-    given = (logits, *more) if mask is None else (logits, mask, *more)
-    blocks = [tf.reshape(values, [math.prod(batch) // rows, rows, *values.shape[batch.rank :]]) for values in given]
 
     def on_block(block: list[tf.Tensor]) -> tf.Tensor:
         return function(block[0], None, *block[1:]) if mask is None else function(*block)
 
-    results = tf.map_fn(on_block, blocks, fn_output_signature=dtype)
-    return tf.reshape(results, [*batch, *results.shape[2:]])
+    # The loop's own gradient keeps lists that a tape outside the compiled function cannot receive.
+    @tf.custom_gradient
+    def on_blocks(logits: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
+        def gradient(upstream: tf.Tensor) -> tf.Tensor:
+            with tf.GradientTape() as tape:
+                tape.watch(logits)
+                whole = function(logits, mask, *more)
+            return tape.gradient(whole, logits, upstream)
+
+        given = (logits, *more) if mask is None else (logits, mask, *more)
+        blocks = [tf.reshape(values, [math.prod(batch) // rows, rows, *values.shape[batch.rank :]]) for values in given]
+        results = tf.map_fn(on_block, blocks, fn_output_signature=dtype)
+        return tf.reshape(results, [*batch, *results.shape[2:]]), gradient
+
+    return on_blocks(logits)
 
 
 def _rows_per_block(shape: tf.TensorShape) -> int | None:

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
+from tensorflow_probability import distributions as tfd
 
 from tfq_policies.core import masking, randomness, specs
 from tfq_policies.distributions import categorical_math
 from tfq_policies.errors import SpecError
-
-tfd = tfp.distributions
 
 _THINNEST_PLAIN_TAIL = 1e-20  # Below this its terms may underflow, so a tail's logarithm is summed in log space.
 
