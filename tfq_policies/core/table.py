@@ -1,44 +1,51 @@
 """Rows of nested tensors, held in few variables."""
 
 import dataclasses
-import math
 from collections.abc import Callable
 
 import tensorflow as tf
 
+from tfq_policies.core import specs
 from tfq_policies.core.specs import Nest
 
 _WIDEST_SHARED_LEAF = 64
+_WORD_TYPES = {tf.int32, tf.int64, tf.float32, tf.float64}
 
 
 @dataclasses.dataclass(frozen=True)
 class _Place:
-    """Where a leaf lies: in which variable, and from which column."""
+    """Where a leaf lies: in which variable, and in which of its columns."""
 
     variable: int
     start: int
-    shape: tuple[int, ...]
+    stop: int
+    spec: tf.TensorSpec
 
 
 class Table(tf.Module):
     """`size` rows of `spec`, which start as zeros.
 
-    Small leaves of one dtype lie side by side in one variable. A call pays for each variable that it
-    touches, and a random read for each cache line, so this is several times quicker than one a leaf.
+    Small leaves lie side by side in one variable, bit for bit. A call pays for each variable that it touches,
+    and a random read for each cache line, so this is several times quicker than a variable a leaf.
     """
 
     def __init__(self, spec: Nest, size: int, name: str = "table") -> None:
         super().__init__(name=name)
+        leaves = tf.nest.flatten(spec)
+        is_mixed = len({leaf.dtype for leaf in leaves} & _WORD_TYPES) > 1
         groups: dict[object, int] = {}
         columns: list[tuple[tf.DType, int]] = []
         places = []
-        for position, leaf in enumerate(tf.nest.flatten(spec)):
-            width = leaf.shape.num_elements()
-            variable = groups.setdefault(leaf.dtype.name if width <= _WIDEST_SHARED_LEAF else position, len(groups))
+        for position, leaf in enumerate(leaves):
+            is_small = leaf.shape.num_elements() <= _WIDEST_SHARED_LEAF
+            dtype = tf.int32 if is_small and is_mixed and leaf.dtype in _WORD_TYPES else leaf.dtype
+            variable = groups.setdefault(dtype.name if is_small else position, len(groups))
             if variable == len(columns):
-                columns.append((leaf.dtype, 0))
-            places.append(_Place(variable, columns[variable][1], tuple(leaf.shape)))
-            columns[variable] = (leaf.dtype, columns[variable][1] + width)
+                columns.append((dtype, 0))
+            start = columns[variable][1]
+            stop = start + leaf.shape.num_elements() * leaf.dtype.size // dtype.size
+            places.append(_Place(variable, start, stop, leaf))
+            columns[variable] = (dtype, stop)
         layout = tf.nest.pack_sequence_as(spec, places)
         self._places = lambda: layout  # A module would wrap the nest itself for tracking.
         self.columns = [
@@ -56,10 +63,12 @@ class Table(tf.Module):
         }
 
         def leaf(place: _Place) -> tf.Tensor:
-            block = blocks[place.variable][..., place.start : place.start + math.prod(place.shape)]
-            outer = block.shape[:-1]
-            outer = outer.as_list() if outer.is_fully_defined() else tf.unstack(tf.shape(block)[:-1])
-            return tf.reshape(block, [*outer, *place.shape])
+            block, dtype = blocks[place.variable], place.spec.dtype
+            words = [2] if dtype.size > block.dtype.size else []
+            values = specs.reshape_inner(
+                block[..., place.start : place.stop], block.shape.rank - 1, [*place.spec.shape, *words]
+            )
+            return values if dtype == block.dtype else tf.bitcast(values, dtype)
 
         return tf.nest.map_structure(leaf, places)
 
@@ -68,8 +77,9 @@ class Table(tf.Module):
         blocks: list[list[tf.Tensor]] = [[] for _ in self.columns]
         count = self.columns[0].shape[0] if rows is None else rows.shape[0]
         for place, value in zip(tf.nest.flatten(self._places()), tf.nest.flatten(values), strict=True):
-            value = tf.convert_to_tensor(value, self.columns[place.variable].dtype)
-            blocks[place.variable].append(tf.reshape(value, [count, math.prod(place.shape)]))
+            value, dtype = tf.convert_to_tensor(value, place.spec.dtype), self.columns[place.variable].dtype
+            value = value if value.dtype == dtype else tf.bitcast(value, dtype)
+            blocks[place.variable].append(tf.reshape(value, [count, place.stop - place.start]))
         for variable, parts in zip(self.columns, blocks, strict=True):
             if rows is None:
                 variable.assign(tf.concat(parts, axis=1))

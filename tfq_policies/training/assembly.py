@@ -21,9 +21,9 @@ from tfq_policies.core.specs import Kind, Nest
 from tfq_policies.errors import ConfigError, TfqError
 from tfq_policies.networks import heads
 from tfq_policies.networks.layouts import is_on_combinations
+from tfq_policies.networks.packed import PackedQNetwork
 from tfq_policies.networks.preprocessing import Preprocessing
 from tfq_policies.networks.q_function import default_head
-from tfq_policies.networks.q_network import QNetwork
 from tfq_policies.replay.base import FrameBuffer
 from tfq_policies.replay.prioritized import PrioritizedReplayBuffer
 from tfq_policies.replay.uniform import UniformReplayBuffer
@@ -126,7 +126,7 @@ def _within_memory() -> Iterator[None]:
 
 
 def _network(config: Config, inputs: Preprocessing, action_spec: Nest, head: heads.Head) -> Network:
-    factory = _imported(config, "network") if config.network else QNetwork
+    factory = _imported(config, "network") if config.network else PackedQNetwork
     offered = {
         "conv_layer_params": _convolutions(config, inputs.frame_spec),
         "fc_layer_params": config.hidden,
@@ -134,7 +134,7 @@ def _network(config: Config, inputs: Preprocessing, action_spec: Nest, head: hea
         "head": head,
         "layer_norm": config.layer_norm,
     }
-    if factory is QNetwork:
+    if factory is PackedQNetwork:
         offered["lstm_size"] = config.lstm_size
     elif config.lstm_size:
         raise ConfigError("lstm_size is for the built-in network. Give your own network its sizes in network_args.")
@@ -149,8 +149,8 @@ def _network(config: Config, inputs: Preprocessing, action_spec: Nest, head: hea
 def agent(config: Config, inputs: Preprocessing, action_spec: Nest, clock: Clock) -> DqnAgent:
     """Returns an initialised agent that acts on the output of `inputs`."""
     head = _head(config, specs.split_mask(inputs.output_spec)[1], action_spec)
-    # The legacy Adam is one op a variable, which traces several times sooner.
-    optimizer = tf.keras.optimizers.legacy.Adam(
+    # Of TensorFlow's three Adams, this has the fewest ops to trace and variables to pass.
+    optimizer = tf.compat.v1.train.AdamOptimizer(
         lambda: scheduled(config.learning_rate, clock()), epsilon=config.adam_epsilon
     )
     with _blaming(config, "network"), _within_memory():

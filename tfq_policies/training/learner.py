@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 from tf_agents.trajectories import StepType, TimeStep, Trajectory
 
@@ -80,7 +81,7 @@ class Learner(tf.Module):
     def __init__(self, config: Config, observation_spec: Nest, action_spec: Nest, lanes: int) -> None:
         super().__init__(name="learner")
         self.config, self.lane_count = config, lanes
-        self._ledger = Table(Ledger(*[tf.TensorSpec([], tf.float64)] * len(Ledger._fields)), 1, "ledger")
+        self._ledger = tf.Variable(tf.zeros([len(Ledger._fields)], tf.float64), False, name="ledger")
         with assembly.seeded(config.seed):
             self.preprocessing = assembly.preprocessing(config, observation_spec)
             self.agent = assembly.agent(config, self.preprocessing, action_spec, self.clock)
@@ -102,7 +103,7 @@ class Learner(tf.Module):
 
     @property
     def ledger(self) -> Ledger:
-        return self._ledger.read(0)
+        return Ledger(*tf.unstack(self._ledger))
 
     def clock(self) -> tf.Tensor:
         """Returns the number of environment steps so far. An episode's start is not a step."""
@@ -121,7 +122,7 @@ class Learner(tf.Module):
         """Returns the means since the last call, or None where there is nothing to average."""
         totals = Ledger(*(float(total) for total in self.ledger))
         cleared = totals._replace(episodes=0.0, returns=0.0, lengths=0.0, updates=0.0, losses=0.0)
-        self._ledger.write(cleared)
+        self._ledger.assign(list(cleared))
         return {
             "episodes": int(totals.episodes),
             "return": totals.returns / totals.episodes if totals.episodes else None,
@@ -162,9 +163,9 @@ class Learner(tf.Module):
         return Tick(after.action, explored, level, self.clock(), fault)
 
     def _count(self, **amounts: tf.Tensor | int) -> None:
-        ledger = self.ledger
-        added = {name: getattr(ledger, name) + tf.cast(amount, tf.float64) for name, amount in amounts.items()}
-        self._ledger.write(ledger._replace(**added))
+        # A sum of one-hot vectors is one XLA kernel, where a stack would be one an entry.
+        places = dict(zip(Ledger._fields, np.eye(len(Ledger._fields)), strict=True))
+        self._ledger.assign_add(sum(tf.cast(amount, tf.float64) * places[name] for name, amount in amounts.items()))
 
     def _seed(self, stream: int, count: tf.Tensor) -> tf.Tensor:
         return randomness.fold(tf.stack([tf.constant(self.config.seed, tf.int64), tf.cast(count, tf.int64)]), stream)

@@ -1,0 +1,59 @@
+"""The network that training runs build: a `QNetwork` with few variables."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from tfq_policies.core.specs import Nest
+from tfq_policies.networks.q_network import QNetwork
+
+# Above this many numbers, slicing a weight out of the vector costs more than a variable of its own.
+_LARGEST_PACKED = 8192
+
+
+class PackedQNetwork(QNetwork):
+    """A `QNetwork` whose small weights are slices of one vector.
+
+    A compiled call pays microseconds for each variable, and a weight brings four: itself, its target and
+    Adam's two moments. For a small network, that is more than the arithmetic.
+    """
+
+    def create_variables(self, input_tensor_spec: Nest = None, **kwargs: Any) -> Nest:
+        is_new = not self.built
+        output_spec = super().create_variables(input_tensor_spec, **kwargs)
+        if is_new:
+            self._pack()
+        return output_spec
+
+    def _pack(self) -> None:
+        small = [
+            (layer, name, weight)
+            for layer in self.submodules
+            for name, weight in vars(layer).items()
+            if isinstance(weight, tf.Variable) and weight.trainable and weight.shape.num_elements() <= _LARGEST_PACKED
+        ]
+        if not small:
+            return
+        for layer, name, _ in small:
+            delattr(layer, name)
+        self._packed = tf.Variable(tf.concat([tf.reshape(weight, [-1]) for _, _, weight in small], 0), name="packed")
+        places = [(layer, name, weight.shape) for layer, name, weight in small]
+        vars(self)["_places"] = places  # Past Keras, which would track the layers a second time.
+
+    @contextlib.contextmanager
+    def _weights(self) -> Iterator[None]:
+        places = vars(self).get("_places", [])
+        slices = tf.split(self._packed, [shape.num_elements() for _, _, shape in places]) if places else []
+        for (layer, name, shape), flat in zip(places, slices, strict=True):
+            vars(layer)[name] = tf.reshape(flat, shape)
+        try:
+            yield
+        finally:
+            for layer, name, _ in places:
+                del vars(layer)[name]
+
+    def __call__(self, inputs: Nest, *args: Any, **kwargs: Any) -> tuple[Nest, Nest]:
+        with self._weights():
+            return super().__call__(inputs, *args, **kwargs)
