@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -53,6 +54,17 @@ def export_policy(policy: tf_policy.TFPolicy, path: str | os.PathLike[str]) -> N
         except tf.errors.OpError as error:
             raise RunFolderError(f"Cannot write {path}: {error.message}") from error
         description.write(folder)
+
+
+def copy_export(source: str | os.PathLike[str], path: str | os.PathLike[str]) -> None:
+    """Checks that the export in `source` loads, and copies it to `path`, whole or not at all."""
+    with opened(source):
+        if Path(source).resolve() in Path(path).resolve().parents:
+            raise RunFolderError(f"Cannot copy the export in {source} into itself.")
+        if Path(source).resolve() != Path(path).resolve():
+            _check_replaceable(path)
+            with atomic.replacing(path) as folder:
+                shutil.copytree(source, folder)
 
 
 def load_policy(path: str | os.PathLike[str]) -> CompiledPolicy:

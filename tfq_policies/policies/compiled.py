@@ -38,10 +38,10 @@ class CompiledPolicy(py_policy.PyPolicy):
         )
         self._policy = conversion.replace_stock_wrapper(policy)
         self._is_ours = isinstance(self._policy, ValuePolicy)
-        self._takes_seed = self._is_ours and self._policy.is_stochastic
+        self.takes_seed = self._is_ours and self._policy.is_stochastic
         levels = self._policy.levels if self._is_ours else ()
         self._host_levels = list(levels) if any(level.needs_python for level in levels) else []
-        self._key = int(randomness.as_seed(None)[0]) if self._takes_seed else 0
+        self._key = int(randomness.as_seed(None)[0]) if self.takes_seed else 0
         self._draws = itertools.count()
         self._step_leaves = _leaves(self.time_step_spec, "time_step")
         self._state_leaves = _leaves(self.policy_state_spec, "policy_state")
@@ -67,7 +67,7 @@ class CompiledPolicy(py_policy.PyPolicy):
             first = self._state_leaves[0]
             state_rank = int(bool(outer) or np.ndim(first.select(policy_state)) > len(first.shape))
             inputs += [leaf.read(policy_state, (*outer, 1)[:state_rank]) for leaf in self._state_leaves]
-        if self._takes_seed:
+        if self.takes_seed:
             stateless = (self._key, next(self._draws)) if seed is None else randomness.as_seed(seed).numpy()
             inputs.append(np.asarray(stateless, np.int64))
         if self._host_levels:
@@ -94,7 +94,7 @@ class CompiledPolicy(py_policy.PyPolicy):
         input_specs = (
             specs.batched(policy.time_step_spec, *[None] * rank),
             specs.batched(policy.policy_state_spec, *[None] * state_rank),
-            [tf.TensorSpec([2], tf.int64)] if self._takes_seed else [],
+            [tf.TensorSpec([2], tf.int64)] if self.takes_seed else [],
             [tf.TensorSpec(inputs[-1].shape, tf.float32)] if self._host_levels else [],
         )
         jit_compile = policy.jit_compile if self._is_ours else False
