@@ -117,6 +117,10 @@ class Config:
         presets = {preset.name: preset for preset in resources.files("tfq_policies").joinpath("presets").iterdir()}
         return cls.load(str(presets[f"{name}.toml"])) if f"{name}.toml" in presets else cls()
 
+    def to_dict(self) -> dict[str, Any]:
+        """Returns every setting as a TOML file would hold it. A class or a function becomes its import path."""
+        return {field.name: settings.plain(field.name, getattr(self, field.name)) for field in dataclasses.fields(self)}
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes every setting to a TOML file that `load` reads."""
-        settings.write({field.name: getattr(self, field.name) for field in dataclasses.fields(self)}, Path(path))
+        settings.write(self.to_dict(), Path(path))

@@ -102,17 +102,32 @@ def read(path: Path) -> dict[str, Any]:
         raise ConfigError(f"{path} is not valid TOML: {error}.") from None
 
 
-def write(values: Mapping[str, Any], path: Path) -> None:
-    """Writes a TOML file, whole or not at all. A class or a function is written as its import path."""
+def parse_assignment(text: str) -> tuple[str, Any]:
+    """Splits `key=value`. The value is TOML, or else a string that needs no quotes."""
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not equals:
+        raise ConfigError(f"A setting is written as KEY=VALUE, but got {text!r}.")
     try:
-        text = msgspec.toml.encode(values, enc_hook=_plain)
-    except TypeError as error:
-        raise ConfigError(f"The settings cannot be written as TOML: {error}.") from None
+        return key, msgspec.toml.decode(f"value = {value}")["value"]
+    except msgspec.DecodeError:
+        return key, value
+
+
+def write(values: Mapping[str, Any], path: Path) -> None:
+    """Writes plain values to a TOML file, whole or not at all."""
     with atomic.replacing(path) as new:
-        new.write_bytes(text)
+        new.write_bytes(msgspec.toml.encode(values))
 
 
-def _plain(value: Any) -> Any:
+def plain(key: str, value: Any) -> Any:
+    """Returns a setting as it comes back from a TOML file."""
+    try:
+        return msgspec.toml.decode(msgspec.toml.encode({key: value}, enc_hook=_stand_in))[key]
+    except TypeError as error:
+        raise ConfigError(f"{key} cannot be written as TOML: {error}.") from None
+
+
+def _stand_in(value: Any) -> Any:
     if hasattr(value, "tolist"):
         return value.tolist()
     named = value if hasattr(value, "__qualname__") else type(value)

@@ -1,0 +1,1 @@
+"""The `tfq-policies` command: arguments, progress, plots and recordings."""

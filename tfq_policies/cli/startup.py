@@ -1,0 +1,47 @@
+"""Imports TensorFlow and TF-Agents without their log noise."""
+
+import contextlib
+import gc
+import importlib
+import os
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator
+
+
+@contextlib.contextmanager
+def held_back_stderr() -> Iterator[None]:
+    """Discards what Python or C++ writes to standard error in the block, unless the block fails."""
+    sys.stderr.flush()
+    with tempfile.TemporaryFile() as held, open(os.dup(2), "wb") as original:
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        except Exception:
+            sys.stderr.flush()
+            held.seek(0)
+            original.write(held.read())
+            raise
+        finally:
+            sys.stderr.flush()
+            os.dup2(original.fileno(), 2)
+
+
+def load_libraries() -> None:
+    """Sets off each notice that the libraries give once, where nobody sees it. Later errors show as usual."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    # The imports make a million objects that live for ever, and collections would visit them again and again.
+    gc.disable()
+    try:
+        with held_back_stderr(), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            importlib.import_module("tf_agents")
+            import tensorflow as tf
+
+            tf.function(lambda: tf.constant(0), jit_compile=True, autograph=False)()
+    finally:
+        gc.freeze()
+        gc.enable()
+    tf.get_logger().setLevel("ERROR")

@@ -1,0 +1,136 @@
+"""Measures a policy's returns over whole episodes."""
+
+import contextlib
+import dataclasses
+import math
+import numbers
+import os
+from collections.abc import Callable
+
+import numpy as np
+
+from tfq_policies.environments.base import FIRST, IDLE, LAST, Lanes
+from tfq_policies.environments.lanes import Source, open_lanes
+from tfq_policies.environments.registry import TENSOR_ENVIRONMENTS
+from tfq_policies.environments.tensor.base import TensorEnvironment
+from tfq_policies.errors import ConfigError, EnvironmentFault, SpecError
+from tfq_policies.export.saved_model import load_policy
+from tfq_policies.training import players, run_folder
+from tfq_policies.training.players import Player, Policy
+
+MAX_EPISODE_STEPS = 10_000
+
+# With this many, the environments cost more than the call to the policy that they share.
+_MOST_PYTHON_LANES = 10
+_MOST_TENSOR_LANES = 1024
+_EVALUATION_STREAM = 0x6576616C
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluation:
+    """The undiscounted return and the length of each episode. `cut_short` of them were stopped for their length."""
+
+    returns: tuple[float, ...]
+    lengths: tuple[int, ...]
+    cut_short: int
+
+    @property
+    def count(self) -> int:
+        return len(self.returns)
+
+    @property
+    def mean(self) -> float:
+        return math.fsum(self.returns) / self.count
+
+    @property
+    def std(self) -> float:
+        """The standard deviation of the returns."""
+        return float(np.std(self.returns))
+
+    def __repr__(self) -> str:
+        return f"Evaluation(mean={self.mean:g}, std={self.std:g}, count={self.count}, cut_short={self.cut_short})"
+
+
+def lanes_for(policy: Policy, env: Source, episodes: int) -> Lanes:
+    """Opens as many lanes as make an evaluation cheapest."""
+    is_tensor = isinstance(env, TensorEnvironment) or (isinstance(env, str) and env in TENSOR_ENVIRONMENTS)
+    most = _MOST_TENSOR_LANES if is_tensor else _MOST_PYTHON_LANES
+    rounds = math.ceil(episodes / most) if players.takes_batches(policy) else episodes
+    return open_lanes(env, math.ceil(episodes / rounds), seed=0)
+
+
+class Evaluator:
+    """Plays the same seeded episodes on each call, with the policy's weights as they are then.
+
+    The lanes play in rounds of one episode each, so short episodes are not favoured.
+    """
+
+    def __init__(
+        self, policy: Policy, lanes: Lanes, episodes: int, seed: int, max_episode_steps: int = MAX_EPISODE_STEPS
+    ) -> None:
+        self.lanes = lanes
+        self._player = Player(policy, lanes)
+        self._episodes, self._seed, self._max_episode_steps = episodes, seed, max_episode_steps
+
+    def __call__(self, on_step: Callable[[], None] = lambda: None) -> Evaluation:
+        """`on_step` is called after each reset and step of the lanes."""
+        # Its own stream keeps these episodes apart from those of a training run with the same seed.
+        seeds = np.random.default_rng([self._seed, _EVALUATION_STREAM])
+        rounds = [
+            self._play(int(seeds.integers(2**31)), min(self.lanes.size, self._episodes - played), on_step)
+            for played in range(0, self._episodes, self.lanes.size)
+        ]
+        returns, lengths, unfinished = map(np.concatenate, zip(*rounds, strict=True))
+        return Evaluation(tuple(returns.tolist()), tuple(lengths.tolist()), int(unfinished.sum()))
+
+    def _play(self, seed: int, count: int, on_step: Callable[[], None]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Returns the return and length of an episode in each of the first `count` lanes, and if it was cut short."""
+        size = self.lanes.size
+        returns, lengths, ended = np.zeros(size), np.zeros(size, np.int64), np.arange(size) >= count
+        self._player.start(seed)
+        step = self.lanes.reset(seed)
+        on_step()
+        while (playing := ~ended & (lengths < self._max_episode_steps)).any():
+            if not all(np.isfinite(leaf).all() for leaf in step[3:] if leaf.dtype.kind == "f"):
+                raise EnvironmentFault("In evaluation, the environment gave an observation that is NaN or infinite.")
+            step = self.lanes.step(self._player(step))
+            moved = playing & (step[0] != IDLE) & (step[0] != FIRST)
+            np.add(returns, step[1], out=returns, where=moved)
+            lengths += moved
+            ended |= moved & (step[0] == LAST)
+            on_step()
+        if not np.isfinite(returns).all():
+            raise EnvironmentFault("In evaluation, the environment gave a reward that is NaN or infinite.")
+        return returns[:count], lengths[:count], ~ended[:count]
+
+
+def evaluate(
+    policy: Policy | str | os.PathLike[str],
+    env: Source | None = None,
+    episodes: int = 100,
+    seed: int = 0,
+    *,
+    max_episode_steps: int = MAX_EPISODE_STEPS,
+) -> Evaluation:
+    """Plays so many episodes, and returns their returns, `mean`, `std` and `count`.
+
+    Args:
+        policy: A `TFPolicy`, a `PyPolicy`, or the folder of an export or of a run.
+        env: Anything that `train` takes. A run knows its own, if that was an id without a module to import.
+        episodes: How many to play.
+        seed: The same seed gives the same episodes.
+        max_episode_steps: An episode that has not ended by then counts with its return so far.
+    """
+    for name, value, low in (("episodes", episodes, 1), ("seed", seed, 0), ("max_episode_steps", max_episode_steps, 1)):
+        if not isinstance(value, numbers.Integral) or value < low:
+            raise ConfigError(f"{name} must be a whole number, {low} or more, but is {value!r}.")
+    if isinstance(policy, str | os.PathLike):
+        export = run_folder.find_export(policy)
+        env = run_folder.stored_environment(policy) if env is None else env
+        policy = load_policy(export)
+    if not isinstance(policy, Policy):
+        raise SpecError(f"evaluate needs a TFPolicy, a PyPolicy or a folder, but got a {type(policy).__name__}.")
+    if env is None:
+        raise ConfigError("Give the environment to evaluate the policy on.")
+    with contextlib.closing(lanes_for(policy, env, episodes)) as lanes:
+        return Evaluator(policy, lanes, episodes, seed, max_episode_steps)()

@@ -1,0 +1,107 @@
+"""Lets any policy choose the actions of `Lanes`."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import tensorflow as tf
+from tf_agents.policies import py_policy, tf_policy
+from tf_agents.specs import tensor_spec
+from tf_agents.trajectories import TimeStep
+
+from tfq_policies.core import specs
+from tfq_policies.core.specs import ACTION_MASK, Nest
+from tfq_policies.environments.base import IDLE, Lanes
+from tfq_policies.errors import SpecError
+from tfq_policies.policies.compiled import CompiledPolicy
+
+Policy = tf_policy.TFPolicy | py_policy.PyPolicy
+
+
+def takes_batches(policy: Policy) -> bool:
+    """Says whether a policy is known to act on any batch. Many a `PyPolicy` takes one time step alone."""
+    return isinstance(policy, tf_policy.TFPolicy | CompiledPolicy)
+
+
+def describe(spec: Nest, with_bounds: bool = False) -> str:
+    """Returns the shapes of a nest of specs, and perhaps their bounds, as short text."""
+
+    def leaf(part: tf.TensorSpec) -> str:
+        shape = f"shape {part.shape.as_list()}"
+        if not (with_bounds and hasattr(part, "minimum")):
+            return shape
+        low, high = (np.broadcast_to(bound, part.shape).tolist() for bound in (part.minimum, part.maximum))
+        return f"{shape} from {low} to {high}"
+
+    return ", ".join(map(leaf, tf.nest.flatten(tensor_spec.from_spec(spec))))
+
+
+def describe_observation(spec: Nest) -> str:
+    """Returns the shapes of an observation, and the bounds of its categories, which decide their encoding."""
+    leaves = tf.nest.flatten(tensor_spec.from_spec(spec))
+    return ", ".join(describe(leaf, specs.kind_of(leaf) is specs.Kind.CATEGORICAL) for leaf in leaves)
+
+
+class Player:
+    """Maps the flattened time steps of `lanes` to flattened actions, and keeps the policy's state in between."""
+
+    def __init__(self, policy: Policy, lanes: Lanes) -> None:
+        self._policy = CompiledPolicy(policy) if isinstance(policy, tf_policy.TFPolicy) else policy
+        self._batch_size = lanes.size if takes_batches(policy) or lanes.size > 1 else None
+        self._layout = _layout(policy, lanes)
+        self._action_specs = tf.nest.flatten(lanes.action_spec)
+        self.start(0)
+
+    def start(self, seed: int) -> None:
+        """Forgets the episodes under way. `seed` serves a stochastic policy of this package."""
+        self._state = self._policy.get_initial_state(self._batch_size)
+        self._actions: list[np.ndarray] = []
+        self._seed = [seed, 0] if getattr(self._policy, "takes_seed", False) else None
+
+    def __call__(self, leaves: list[np.ndarray]) -> list[np.ndarray]:
+        is_idle = leaves[0] == IDLE
+        if self._batch_size is None:
+            leaves = [leaf[0] for leaf in leaves]
+        time_step = TimeStep(*leaves[:3], _arranged(self._layout, leaves[3:]))
+        if self._seed:
+            self._seed[1] += 1
+        step = self._policy.action(time_step, self._state, self._seed)
+        chosen = zip(tf.nest.flatten(step.action), self._action_specs, strict=True)
+        actions = [np.reshape(action, (len(is_idle), *spec.shape)) for action, spec in chosen]
+        if is_idle.any():
+            self._actions, self._state = _where_rows(is_idle, (self._actions, self._state), (actions, step.state))
+        else:
+            self._actions, self._state = actions, step.state
+        return self._actions
+
+
+def _layout(policy: Policy, lanes: Lanes) -> Nest:
+    """Returns the policy's observation, with the position of a leaf of `lanes` in each place."""
+    given = tf.nest.flatten(lanes.observation_spec)
+    layout = tf.nest.pack_sequence_as(lanes.observation_spec, range(len(given)))
+    if policy.time_step_spec is None or policy.time_step_spec.observation is None:
+        return layout
+    wanted = policy.time_step_spec.observation
+    features, mask = specs.split_mask(layout)
+    if isinstance(wanted, Mapping) and isinstance(features, Mapping) and set(wanted) == {*features, ACTION_MASK}:
+        # Lanes move a mask that is one entry among several.
+        layout = layout if mask is None else {**features, ACTION_MASK: mask}
+    offered = [given[position] for position in tf.nest.flatten(layout)]
+    are_categories = specs.Kind.CATEGORICAL in map(specs.kind_of, tf.nest.flatten(tensor_spec.from_spec(wanted)))
+    in_words = describe_observation if are_categories else describe
+    for what, own, other in (
+        ("observations", in_words(wanted), in_words(offered)),
+        ("actions", describe(policy.action_spec, True), describe(lanes.action_spec, True)),
+    ):
+        if own != other:
+            raise SpecError(f"The policy is for {what} of {own}, but the environment has {other}.")
+    return layout
+
+
+def _arranged(layout: Nest, leaves: list[np.ndarray]) -> Nest:
+    return leaves[layout] if isinstance(layout, int) else tf.nest.map_structure(leaves.__getitem__, layout)
+
+
+def _where_rows(rows: np.ndarray, chosen: Nest, other: Nest) -> Nest:
+    return tf.nest.map_structure(
+        lambda first, second: np.where(rows.reshape(-1, *[1] * (np.ndim(second) - 1)), first, second), chosen, other
+    )
