@@ -96,16 +96,14 @@ class ExplorationTest(modes.TestCase):
 
     @modes.all_modes
     def test_continuous_boltzmann_is_the_gaussian_of_the_q_values(self, mode):
-        def draw():
-            distribution = exploration.boltzmann(bowl(), 0.5)
+        def draw(*params):
+            distribution = exploration.boltzmann(QuadraticActionValue(*params), 0.5)
+            bounded = exploration.boltzmann(QuadraticActionValue(*params, -1.0, 1.0), 50.0)
             actions = distribution.sample(seed=SEED)
-            return (
-                actions,
-                distribution.log_prob(actions),
-                exploration.boltzmann(bowl(-1.0, 1.0), 50.0).sample(seed=SEED),
-            )
+            return actions, distribution.log_prob(actions), bounded.sample(seed=SEED)
 
-        actions, logs, clipped = mode(draw)()
+        # As constants, these would crash TensorFlow 2.15's XLA while it folds them.
+        actions, logs, clipped = mode(draw)(*bowl().params)
         covariance = 0.5 * np.linalg.inv([[2, 1], [1, 3]])
         self.assertAllClose(np.cov(actions, rowvar=False), covariance, atol=0.03)
         self.assertAllClose(logs, stats.multivariate_normal([0.5, -0.5], covariance).logpdf(actions), atol=1e-4)

@@ -9,6 +9,7 @@ from tf_agents.trajectories import StepType, time_step_spec
 
 from tests.policies.fixtures import SEED, random_step
 from tfq_policies import (
+    BoltzmannRewardPredictionPolicy,
     CategoricalHead,
     EpsilonGreedyPolicy,
     GreedyPolicy,
@@ -79,6 +80,9 @@ KINDS = {
     ),
     "stock": lambda: stock(q_network.QNetwork, fc_layer_params=(8,)),
     "stock_recurrent": lambda: stock(q_rnn_network.QRnnNetwork, input_fc_layer_params=None, lstm_size=(4,)),
+    "bandit": lambda: BoltzmannRewardPredictionPolicy(
+        time_step_spec(VECTOR), SHIFTED, QNetwork(VECTOR, SHIFTED, fc_layer_params=None), temperature=0.1
+    ),
     "stochastic": lambda: EpsilonGreedyPolicy(q(masked(VECTOR), SHIFTED), lambda: 0.5),
 }
 

@@ -13,7 +13,7 @@ from tf_agents.trajectories import time_step_spec, trajectory
 
 from tests import modes
 from tests.policies.fixtures import SEED, Echo, echo_step, frequencies, random_step, split, step_of
-from tfq_policies import BoltzmannRewardPredictionPolicy, EpsilonGreedyPolicy
+from tfq_policies import BoltzmannRewardPredictionPolicy, EpsilonGreedyPolicy, QNetwork
 from tfq_policies.errors import SpecError
 
 ROWS = 4000
@@ -67,6 +67,12 @@ class BanditTest(modes.TestCase):
     def test_when_no_arm_is_feasible_the_mask_still_holds(self):
         policy = masked_bandit(constraints=[FixedChance([0, 0, 1])])
         self.assertAllEqual(policy.action(echo_step([1, 2, 3], [0, 1, 0], 20)).action, [1] * 20)
+
+    def test_an_action_mask_entry_needs_no_splitter(self):
+        spec = {"observation": CONTEXT, "action_mask": tf.TensorSpec([3], tf.bool)}
+        policy = BoltzmannRewardPredictionPolicy(time_step_spec(spec), ARMS, QNetwork(spec, ARMS, fc_layer_params=None))
+        step = step_of({"observation": tf.ones([20, 3]), "action_mask": tf.constant([[False, True, False]] * 20)}, [20])
+        self.assertAllEqual(policy.action(step).action, [1] * 20)
 
     def test_gumbel_noise_of_equal_counts_is_a_softmax(self):
         counts = [tf.Variable(4) for _ in range(3)]

@@ -69,7 +69,7 @@ class CompiledPolicyTest(modes.TestCase):
     def test_runs_a_network_that_xla_cannot_compile(self):
         class Parser(Echo):
             def call(self, observation, step_type=None, network_state=(), training=False):
-                return tf.strings.to_number(tf.strings.as_string(observation)), network_state
+                return tf.strings.to_number(tf.strings.as_string(tf.tanh(observation))), network_state
 
         compiled = CompiledPolicy(GreedyPolicy(QPolicy(STEP_SPEC, ACTION, Parser())))
         self.assertEqual(compiled.action(one_step([1, 3, 2])).action, 1)

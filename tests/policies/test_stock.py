@@ -86,7 +86,7 @@ class SpecsTest(modes.TestCase):
     def test_a_network_that_xla_cannot_compile_still_acts(self):
         class Parser(Echo):
             def call(self, observation, step_type=None, network_state=(), training=False):
-                return tf.strings.to_number(tf.strings.as_string(observation)), network_state
+                return tf.strings.to_number(tf.strings.as_string(tf.tanh(observation))), network_state
 
         policy = GreedyPolicy(QPolicy(STEP_SPEC, ACTION, Parser()))
         step = step_of(tf.constant([[1.0, 3, 2]]), [1])

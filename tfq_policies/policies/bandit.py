@@ -79,7 +79,7 @@ class BoltzmannRewardPredictionPolicy(ValuePolicy, boltzmann_reward_prediction_p
                 f"The number of actions ({count}) does not match the reward_network output size ({rewards.shape[-1]})."
             )
         mask = constraints.construct_mask_from_multiple_sources(time_step.observation, splitter, (), count)
-        mask = masking.as_mask(mask, rewards)
+        mask = masking.as_mask(specs.split_mask(features)[1] if mask is None else mask, rewards)
         if self._constraints:
             chance = constraints.compute_feasibility_probability(
                 features, self._constraints, tf.shape(rewards)[0], count, mask
