@@ -59,7 +59,7 @@ ROWS = {
     "small-xla": Row("small, compiled CartPole", "train", ("jax_scan",), "small", "xla/CartPole-v1", 4096),
     "zoo-xla": Row("zoo, compiled CartPole", "train", ("jax_scan",), "zoo", "xla/CartPole-v1", 2048),
     "minatar": Row("MinAtar Breakout", "train", _ON_IMAGES, "minatar", "minatar", 256),
-    "atari": Row("Atari Pong, 84x84x4", "train", _ON_IMAGES, "atari", "atari", 64),
+    "atari": Row("Atari Pong, 84x84x4", "train", _ON_IMAGES, "atari", "atari", 32),
     "predict": Row("One action, 64-wide network (ours: TFLite)", "predict", ("sbx",)),
     "solve": Row("Whole command, to a solved CartPole", "solve", ("sb3",), "zoo"),
 }
