@@ -27,7 +27,7 @@ def setting(default: Any, doc: str, low: float = -sys.float_info.max, high: floa
 def check_keys(cls: Any, values: Mapping[str, Any]) -> None:
     """Refuses a key that is not a field, and suggests the nearest."""
     known = [field.name for field in dataclasses.fields(cls)]
-    for key in values.keys() - known:
+    for key in (key for key in values if key not in known):
         nearest = difflib.get_close_matches(key.lower(), known, n=1, cutoff=0.5)
         raise ConfigError(f"Unknown setting {key!r}." + (f" Did you mean {nearest[0]!r}?" if nearest else ""))
 
@@ -121,6 +121,7 @@ def write(values: Mapping[str, Any], path: Path) -> None:
 
 def plain(key: str, value: Any) -> Any:
     """Returns a setting as it comes back from a TOML file."""
+    value = _stand_in(value) if callable(value) else value
     try:
         return msgspec.toml.decode(msgspec.toml.encode({key: value}, enc_hook=_stand_in))[key]
     except TypeError as error:
@@ -130,5 +131,7 @@ def plain(key: str, value: Any) -> Any:
 def _stand_in(value: Any) -> Any:
     if hasattr(value, "tolist"):
         return value.tolist()
-    named = value if hasattr(value, "__qualname__") else type(value)
-    return f"{named.__module__}:{named.__qualname__}"
+    if hasattr(value, "__qualname__"):
+        return f"{value.__module__}:{value.__qualname__}"
+    # No import path, so that a resumed run cannot make a new one with other arguments.
+    return f"<a {type(value).__qualname__} object>"

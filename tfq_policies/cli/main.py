@@ -2,6 +2,7 @@
 
 import contextlib
 import enum
+import faulthandler
 import gc
 import json
 import os
@@ -9,6 +10,7 @@ import re
 import secrets
 import sys
 import time
+import traceback
 from pathlib import Path
 from typing import Annotated
 
@@ -19,7 +21,7 @@ from typer import Argument, Option
 from tfq_policies import settings
 from tfq_policies.cli import startup
 from tfq_policies.cli.progress import ProgressDisplay
-from tfq_policies.errors import TfqError
+from tfq_policies.errors import EnvironmentFault, TfqError
 from tfq_policies.training import resuming, run_folder
 from tfq_policies.training.interruption import Interrupted
 from tfq_policies.training.run_folder import RunFolder
@@ -74,6 +76,7 @@ def train(
     startup.load_libraries()
     from tfq_policies.training import job
 
+    startup.allow_local_modules()
     try:
         with ProgressDisplay(console, chosen.steps) as display:
             result = job.train(env, chosen, folder.path, resume=resume, on_report=display)
@@ -113,9 +116,14 @@ def evaluate(
         from tfq_policies.export.saved_model import load_policy
         from tfq_policies.training import evaluation
 
+        if ":" in env:
+            startup.allow_local_modules()
         policy = load_policy(export)
         result = evaluation.evaluate(policy, env, episodes, seed, max_episode_steps=max_episode_steps)
         if gif:
+            # Drawing needs no screen and no sound card, and pygame complains of each that it lacks.
+            os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+            os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
             from tfq_policies.cli import recording
 
             recording.record(policy, env, seed, gif)
@@ -172,14 +180,22 @@ def plot(
     print(f"Wrote {out}")
 
 
+def _origin(error: TfqError) -> str:
+    """Returns a line that says where an environment's own code raised, if it did."""
+    if not isinstance(error, EnvironmentFault) or error.__cause__ is None or isinstance(error.__cause__, ImportError):
+        return ""
+    frame = traceback.extract_tb(error.__cause__.__traceback__)[-1]
+    return f"\n  at {frame.filename}:{frame.lineno}, in {frame.name}"
+
+
 def main() -> None:
     """Runs a command. An error that names its cause is printed without a traceback, and the exit status is 1."""
-    # As under `python -m`, but last, so that no file here hides an installed package.
-    sys.path.append(os.getcwd())
+    # A crash in native code must show even while standard error is held back.
+    faulthandler.enable(os.dup(2), all_threads=False)
     try:
         app(prog_name="tfq-policies")
     except TfqError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {error}{_origin(error)}", file=sys.stderr)
         sys.exit(1)
     finally:
         gc.freeze()  # Spares the interpreter a last collection of TensorFlow's graphs.

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
@@ -76,7 +75,7 @@ def learning_curves(folders: Sequence[Path]) -> Figure:
 def plot(folders: Sequence[Path], out: Path) -> None:
     """Writes the learning curves to `out`, in the format that its suffix names."""
     kind = out.suffix.lower().removeprefix(".")
-    if kind not in FigureCanvasBase.get_supported_filetypes():
+    if kind not in ("png", "svg", "pdf"):
         raise ConfigError(f"Cannot tell the format of {out}. End its name with .png, .svg or .pdf.")
     figure = learning_curves(folders)
     with atomic.replacing(out) as new:

@@ -27,10 +27,10 @@ class ProgressDisplay:
             transient=True,
             disable=not console.is_interactive,
         )
-        self._task = self._bar.add_task("compiling", total=total)
+        self._task = self._bar.add_task("starting", total=total)
         self._recent: collections.deque[Report] = collections.deque(maxlen=_REPORTS_IN_A_SPEED)
         self._return: float | None = None
-        self._shown_at = -_SECONDS_BETWEEN_LINES
+        self._shown_at = time.monotonic()
 
     def __enter__(self) -> "ProgressDisplay":
         self._bar.start()
@@ -44,7 +44,9 @@ class ProgressDisplay:
         self._recent.append(report)
         self._return = self._return if report.episode_return is None else report.episode_return
         gap = _SECONDS_BETWEEN_LINES if self._bar.disable else _SECONDS_BETWEEN_BARS
-        if time.monotonic() - self._shown_at >= gap or report.steps >= self._total:
+        # The first speed includes compilation, and a log would keep it.
+        is_due = time.monotonic() - self._shown_at >= gap and (len(self._recent) > 1 or not self._bar.disable)
+        if is_due or report.steps >= self._total:
             self._shown_at = time.monotonic()
             if self._bar.disable:
                 self._console.print(self._status())
@@ -59,7 +61,7 @@ class ProgressDisplay:
     def _status(self) -> str:
         first, last = self._recent[0], self._recent[-1]
         seconds = last.seconds - first.seconds
-        speed = (last.steps - first.steps) / seconds if seconds > 0 else last.steps_per_second
+        speed = (last.steps - first.steps) / seconds if seconds > 0 else last.steps_per_second or 0
         left = datetime.timedelta(seconds=round(min(max(self._total - last.steps, 0) / speed, 1e9))) if speed else "?"
         shown_return = "-" if self._return is None else f"{self._return:.1f}"
         return f"{last.steps:,}/{self._total:,}  return {shown_return}  {speed:,.0f} steps/s  {left} left"

@@ -9,19 +9,24 @@ import tempfile
 import warnings
 from collections.abc import Iterator
 
+from tfq_policies.errors import TfqError
+
 
 @contextlib.contextmanager
 def held_back_stderr() -> Iterator[None]:
-    """Discards what Python or C++ writes to standard error in the block, unless the block fails."""
+    """Discards what Python or C++ writes to standard error in the block, unless the block fails unexplained."""
+    if os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "0":
+        yield
+        return
     sys.stderr.flush()
     with tempfile.TemporaryFile() as held, open(os.dup(2), "wb") as original:
         os.dup2(held.fileno(), 2)
         try:
             yield
-        except Exception:
+        except Exception as error:
             sys.stderr.flush()
             held.seek(0)
-            original.write(held.read())
+            original.write(b"" if isinstance(error, TfqError) else held.read())
             raise
         finally:
             sys.stderr.flush()
@@ -44,4 +49,8 @@ def load_libraries() -> None:
     finally:
         gc.freeze()
         gc.enable()
-    tf.get_logger().setLevel("ERROR")
+
+
+def allow_local_modules() -> None:
+    """Lets `module:name` find a module in the current directory, as it does under `python -m`."""
+    sys.path.insert(0, os.getcwd())

@@ -1,5 +1,7 @@
 """Keeps a run in its folder: metrics, checkpoints and the best policy's export."""
 
+import tempfile
+
 from tfq_policies.environments.base import Lanes
 from tfq_policies.errors import ConfigError
 from tfq_policies.export.saved_model import export_policy
@@ -69,6 +71,10 @@ class FolderArchive(Archive):
         return note
 
     def begin(self, env_id: str | None) -> None:
+        if self._learner.config.network or self._learner.config.preprocessor:
+            # Better to learn now than at the first checkpoint that the user's code cannot be exported.
+            with tempfile.TemporaryDirectory() as scratch:
+                export_policy(self._learner.policy, scratch)
         self._folder.begin(env_id, self._learner.config)
         self._metrics = MetricsFile(self._folder.metrics, self._note.reported_steps if self._note else 0)
         self._events = EventFile(self._folder.tensorboard, self._metrics.kept)

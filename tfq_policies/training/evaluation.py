@@ -56,7 +56,7 @@ def lanes_for(policy: Policy, env: Source, episodes: int) -> Lanes:
     is_tensor = isinstance(env, TensorEnvironment) or (isinstance(env, str) and env in TENSOR_ENVIRONMENTS)
     most = _MOST_TENSOR_LANES if is_tensor else _MOST_PYTHON_LANES
     rounds = math.ceil(episodes / most) if players.takes_batches(policy) else episodes
-    return open_lanes(env, math.ceil(episodes / rounds), seed=0)
+    return open_lanes(env, math.ceil(episodes / rounds))
 
 
 class Evaluator:
@@ -105,7 +105,7 @@ class Evaluator:
 
 
 def evaluate(
-    policy: Policy | str | os.PathLike[str],
+    policy_or_folder: Policy | str | os.PathLike[str],
     env: Source | None = None,
     episodes: int = 100,
     seed: int = 0,
@@ -115,7 +115,7 @@ def evaluate(
     """Plays so many episodes, and returns their returns, `mean`, `std` and `count`.
 
     Args:
-        policy: A `TFPolicy`, a `PyPolicy`, or the folder of an export or of a run.
+        policy_or_folder: A `TFPolicy`, a `PyPolicy`, or the folder of an export or of a run.
         env: Anything that `train` takes. A run knows its own, if that was an id without a module to import.
         episodes: How many to play.
         seed: The same seed gives the same episodes.
@@ -124,6 +124,7 @@ def evaluate(
     for name, value, low in (("episodes", episodes, 1), ("seed", seed, 0), ("max_episode_steps", max_episode_steps, 1)):
         if not isinstance(value, numbers.Integral) or value < low:
             raise ConfigError(f"{name} must be a whole number, {low} or more, but is {value!r}.")
+    policy = policy_or_folder
     if isinstance(policy, str | os.PathLike):
         export = run_folder.find_export(policy)
         env = run_folder.stored_environment(policy) if env is None else env

@@ -80,7 +80,8 @@ def train(
         archive.begin(env if isinstance(env, str) else None)
         job.run()
     best.load()
-    return Result(learner.policy, job.steps, job.seconds, best.mean_return, best.steps, folder and folder.path, config)
+    path = folder.path if folder else None
+    return Result(learner.policy, job.steps, job.seconds, best.mean_return, best.steps, path, config)
 
 
 def _evaluator(env: Source, learner: Learner, lanes: Lanes, stack: contextlib.ExitStack) -> Evaluator:
@@ -88,7 +89,8 @@ def _evaluator(env: Source, learner: Learner, lanes: Lanes, stack: contextlib.Ex
     config = learner.config
     source = env if lanes.tensor_environment is None else lanes.tensor_environment.task
     if can_copy(source):
-        lanes = evaluation.lanes_for(learner.policy, source, config.eval_episodes)
+        # Asking for two exposes a function that hands out the training's environment again.
+        lanes = evaluation.lanes_for(learner.policy, source, max(config.eval_episodes, 2))
         stack.callback(lanes.close)
     return Evaluator(learner.policy, lanes, config.eval_episodes, config.seed)
 
@@ -171,7 +173,7 @@ class Job:
         return best_return is not None and best_return >= self._config.stop_return
 
     def _report(self, evaluate: bool) -> None:
-        speed = (self.steps - self._lap[0]) / (self.seconds - self._lap[1])
+        speed = round((self.steps - self._lap[0]) / (self.seconds - self._lap[1]), 1) or None
         scores: dict[str, Any] = {}
         if evaluate and self._evaluator:
             result = self._evaluator(self._interruption.check)
@@ -182,11 +184,15 @@ class Job:
         means: dict[str, Any] = self._learner.take_statistics()
         means["episode_return"] = means.pop("return")
         updates = int(self._learner.agent.update_count.numpy())
-        report = Report(self.steps, updates, round(self.seconds, 3), round(speed, 1), **means, **scores)
+        report = Report(self.steps, updates, round(self.seconds, 3), speed, **means, **scores)
         self._archive.add(report)
         self._reported_steps, self._lap = self.steps, (self.steps, self.seconds)
-        if self._on_report:
-            self._on_report(report)
+        try:
+            if self._on_report:
+                self._on_report(report)
+        except (Exception, SystemExit):
+            self._save()
+            raise
 
     def _start_new_episodes(self) -> None:
         """Gives a Python environment, whose state is lost, a seed that repeats none of the run's episodes."""

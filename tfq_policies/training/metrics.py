@@ -10,10 +10,11 @@ from tfq_policies.errors import RunFolderError
 from tfq_policies.training.run_folder import explained
 
 
-class Report(msgspec.Struct, frozen=True, omit_defaults=True):
+class Report(msgspec.Struct, frozen=True, omit_defaults=True):  # type: ignore[call-arg]
     """One row of metrics. `steps`, `updates` and `seconds` are totals; the rest concern the time since the last row.
 
     Attributes:
+        steps_per_second: The speed of training alone. It is None if the run was resumed just before this row.
         episode_return: The mean return of the `episodes` that ended in training. Its key in the file is `return`.
         eval_return: The greedy policy's mean return, if it was evaluated at this step.
         eval_cut_short: How many of its episodes were stopped for their length.
@@ -22,7 +23,7 @@ class Report(msgspec.Struct, frozen=True, omit_defaults=True):
     steps: int
     updates: int
     seconds: float
-    steps_per_second: float
+    steps_per_second: float | None
     episodes: int
     episode_return: float | None = msgspec.field(name="return")
     episode_length: float | None

@@ -1,9 +1,11 @@
 """Lets any policy choose the actions of `Lanes`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import TypeAlias
 
 import numpy as np
 import tensorflow as tf
+import tree
 from tf_agents.policies import py_policy, tf_policy
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import TimeStep
@@ -14,7 +16,7 @@ from tfq_policies.environments.base import IDLE, Lanes
 from tfq_policies.errors import SpecError
 from tfq_policies.policies.compiled import CompiledPolicy
 
-Policy = tf_policy.TFPolicy | py_policy.PyPolicy
+Policy: TypeAlias = tf_policy.TFPolicy | py_policy.PyPolicy
 
 
 def takes_batches(policy: Policy) -> bool:
@@ -29,7 +31,8 @@ def describe(spec: Nest, with_bounds: bool = False) -> str:
         shape = f"shape {part.shape.as_list()}"
         if not (with_bounds and hasattr(part, "minimum")):
             return shape
-        low, high = (np.broadcast_to(bound, part.shape).tolist() for bound in (part.minimum, part.maximum))
+        bounds = (part.minimum, part.maximum)
+        low, high = (bound.flat[0].item() if len(np.unique(bound)) == 1 else bound.tolist() for bound in bounds)
         return f"{shape} from {low} to {high}"
 
     return ", ".join(map(leaf, tf.nest.flatten(tensor_spec.from_spec(spec))))
@@ -47,7 +50,7 @@ class Player:
     def __init__(self, policy: Policy, lanes: Lanes) -> None:
         self._policy = CompiledPolicy(policy) if isinstance(policy, tf_policy.TFPolicy) else policy
         self._batch_size = lanes.size if takes_batches(policy) or lanes.size > 1 else None
-        self._layout = _layout(policy, lanes)
+        self._read_observation = _observation_reader(policy, lanes)
         self._action_specs = tf.nest.flatten(lanes.action_spec)
         self.start(0)
 
@@ -61,7 +64,7 @@ class Player:
         is_idle = leaves[0] == IDLE
         if self._batch_size is None:
             leaves = [leaf[0] for leaf in leaves]
-        time_step = TimeStep(*leaves[:3], _arranged(self._layout, leaves[3:]))
+        time_step = TimeStep(*leaves[:3], self._read_observation(leaves[3:]))
         if self._seed:
             self._seed[1] += 1
         step = self._policy.action(time_step, self._state, self._seed)
@@ -74,31 +77,31 @@ class Player:
         return self._actions
 
 
-def _layout(policy: Policy, lanes: Lanes) -> Nest:
-    """Returns the policy's observation, with the position of a leaf of `lanes` in each place."""
+def _observation_reader(policy: Policy, lanes: Lanes) -> Callable[[list[np.ndarray]], Nest]:
+    """Returns a function from the observation leaves of `lanes` to the policy's observation, if the two fit."""
     given = tf.nest.flatten(lanes.observation_spec)
     layout = tf.nest.pack_sequence_as(lanes.observation_spec, range(len(given)))
-    if policy.time_step_spec is None or policy.time_step_spec.observation is None:
-        return layout
-    wanted = policy.time_step_spec.observation
+    wanted = getattr(policy.time_step_spec, "observation", None)
+    # A scripted or random policy may declare no observation.
+    wanted = lanes.observation_spec if wanted is None or not tf.nest.flatten(wanted) else tensor_spec.from_spec(wanted)
     features, mask = specs.split_mask(layout)
-    if isinstance(wanted, Mapping) and isinstance(features, Mapping) and set(wanted) == {*features, ACTION_MASK}:
-        # Lanes move a mask that is one entry among several.
-        layout = layout if mask is None else {**features, ACTION_MASK: mask}
-    offered = [given[position] for position in tf.nest.flatten(layout)]
-    are_categories = specs.Kind.CATEGORICAL in map(specs.kind_of, tf.nest.flatten(tensor_spec.from_spec(wanted)))
-    in_words = describe_observation if are_categories else describe
+    if (
+        mask is not None
+        and isinstance(features, Mapping)
+        and isinstance(wanted, Mapping)
+        and not specs.is_masked(wanted)
+    ):
+        layout = {**features, ACTION_MASK: mask}  # Lanes move a mask that is one entry among several.
+    positions, leaf_specs = tf.nest.flatten(layout), tf.nest.flatten(wanted)
+    in_words = describe_observation if specs.Kind.CATEGORICAL in map(specs.kind_of, leaf_specs) else describe
     for what, own, other in (
-        ("observations", in_words(wanted), in_words(offered)),
+        ("observations", in_words(leaf_specs), in_words([given[position] for position in positions])),
         ("actions", describe(policy.action_spec, True), describe(lanes.action_spec, True)),
     ):
         if own != other:
             raise SpecError(f"The policy is for {what} of {own}, but the environment has {other}.")
-    return layout
-
-
-def _arranged(layout: Nest, leaves: list[np.ndarray]) -> Nest:
-    return leaves[layout] if isinstance(layout, int) else tf.nest.map_structure(leaves.__getitem__, layout)
+    dtypes = {position: spec.dtype.as_numpy_dtype for position, spec in zip(positions, leaf_specs, strict=True)}
+    return lambda leaves: tree.map_structure(lambda position: np.asarray(leaves[position], dtypes[position]), layout)
 
 
 def _where_rows(rows: np.ndarray, chosen: Nest, other: Nest) -> Nest:

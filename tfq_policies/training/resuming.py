@@ -46,10 +46,8 @@ def checkpoints_in(folder: Path) -> list[Path]:
 def damaged(checkpoint: Path, cause: object) -> RunFolderError:
     """Returns the error for a checkpoint that cannot be read, which says how to go on."""
     earlier = [path for path in checkpoints_in(checkpoint.parent) if path != checkpoint]
-    cure = f"resume from step {int(earlier[-1].name):,}" if earlier else "start the run again"
-    return RunFolderError(
-        f"The checkpoint {checkpoint} is damaged: {str(cause).rstrip('.')}. Delete that folder to {cure}."
-    )
+    cure = f"Delete that folder to resume from step {int(earlier[-1].name):,}" if earlier else "There is no other"
+    return RunFolderError(f"The checkpoint {checkpoint} is damaged: {str(cause).rstrip('.')}. {cure}.")
 
 
 def read_note(checkpoint: Path) -> Note:
@@ -108,5 +106,10 @@ def _check_fit(env: object, config: Config, folder: RunFolder) -> None:
     stored = folder.environment()
     if isinstance(env, str) and stored and env.rpartition(":")[2] != stored.rpartition(":")[2]:
         raise ConfigError(f"The run in {folder.path} was trained on the environment {stored}, not {env}.")
-    for newest in checkpoints_in(folder.checkpoints)[-1:]:
-        check_same("other settings", read_note(newest).settings, fixed_settings(config), newest)
+    if found := checkpoints_in(folder.checkpoints):
+        check_same("other settings", read_note(found[-1]).settings, fixed_settings(config), found[-1])
+    elif folder.policy.exists():
+        raise RunFolderError(
+            f"{folder.path} has no checkpoint to resume from, and starting again would replace its policy. "
+            f"Choose a new folder, or move {folder.policy} away."
+        )
