@@ -47,6 +47,7 @@ class Config:
         "auto", "What each action gets; `auto` is `scalar`, or `naf` for a continuous action."
     )
     joint: bool = setting(False, "Give each combination of a structured action its own value.")
+    action_bins: int = setting(0, "Divides each element of a continuous action into so many values.", 0, 100_000)
     atoms: int = setting(51, "C51's number of atoms.", 2, 1024)
     v_min: float = setting(-100.0, "C51's lowest return.")
     v_max: float = setting(100.0, "C51's highest return.")
@@ -93,6 +94,8 @@ class Config:
             object.__setattr__(self, field.name, settings.checked(field, getattr(self, field.name)))
         if self.v_min >= self.v_max:
             raise ConfigError(f"v_min must be below v_max, but they are {self.v_min:g} and {self.v_max:g}.")
+        if self.action_bins and self.head == "naf":
+            raise ConfigError("action_bins makes the action discrete, so head cannot be 'naf'. Set it to 'auto'.")
         for name in ("network", "preprocessor"):
             if getattr(self, f"{name}_args") and not getattr(self, name):
                 raise ConfigError(f"{name}_args is set, but {name} is not.")

@@ -15,6 +15,8 @@ Nest = Any
 
 OBSERVATION = "observation"
 ACTION_MASK = "action_mask"
+MASK_ROWS = "action_mask/rows"
+"""Names the spec of a mask that has a row for each element, though its shape would also fit combinations."""
 
 
 def to_index(action: tf.Tensor, shift: tf.Tensor) -> tf.Tensor:
@@ -50,6 +52,11 @@ def is_masked(observation: Nest) -> bool:
 def split_mask(observation: Nest) -> tuple[Nest, Nest]:
     """Returns the features and the mask of an observation or its spec; the mask may be None."""
     return (observation[OBSERVATION], observation[ACTION_MASK]) if is_masked(observation) else (observation, None)
+
+
+def is_known_as_rows(mask_spec: Nest) -> bool:
+    """Says whether a mask's spec has the name `MASK_ROWS`."""
+    return getattr(mask_spec, "name", None) == MASK_ROWS
 
 
 def join_mask(features: Nest, mask: Nest) -> Nest:

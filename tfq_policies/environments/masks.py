@@ -52,6 +52,11 @@ class _LeafMask:
             + (f" or ({self.flat_size},)." if self._counts.ndim else ".")
         )
 
+    def gives_rows_like_combinations(self, mask: Any) -> bool:
+        """Says whether `mask` is plainly about each element, but is read into the shape of the combinations."""
+        is_rows = isinstance(mask, tuple) or (self._is_binary and np.shape(mask) == self._counts.shape)
+        return self._joint_shape == self._exists.shape and not self._stays_flat and is_rows
+
     def _is_one_row_an_element(self, mask: tuple | list) -> bool:
         return [len(row) for row in _rows(mask)] == self._counts.ravel().tolist()
 
@@ -78,6 +83,8 @@ class MaskReader:
         spaces.map_leaves(lambda path, _: self._flat_order.append(path), action_space)
         self._shapes = [leaf.shape for leaf in self._read_leaves(example)]
         names = [spaces.path_name(specs.ACTION_MASK, path) for path in self._leaves]
+        if not self._is_nested and self._leaves[()].gives_rows_like_combinations(example):
+            names = [specs.MASK_ROWS]
         self.spec = tf.nest.pack_sequence_as(
             action_spec, [tf.TensorSpec(shape, tf.bool, name) for shape, name in zip(self._shapes, names, strict=True)]
         )

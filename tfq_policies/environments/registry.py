@@ -8,6 +8,7 @@ import gymnasium
 
 from tfq_policies.environments.base import guarded
 from tfq_policies.environments.tensor.base import TensorEnvironment
+from tfq_policies.environments.tensor.beacon import Beacon, BeaconAlternatives
 from tfq_policies.environments.tensor.classic_control import Acrobot, CartPole, MountainCar
 from tfq_policies.environments.tensor.taxi import Taxi
 from tfq_policies.errors import EnvironmentFault
@@ -15,6 +16,8 @@ from tfq_policies.errors import EnvironmentFault
 TENSOR_PREFIX = "xla/"
 TENSOR_ENVIRONMENTS: dict[str, type[TensorEnvironment]] = {
     "xla/Acrobot-v1": Acrobot,
+    "xla/Beacon-v0": Beacon,
+    "xla/BeaconAlternatives-v0": BeaconAlternatives,
     "xla/CartPole-v1": CartPole,
     "xla/MountainCar-v0": MountainCar,
     "xla/Taxi-v4": Taxi,

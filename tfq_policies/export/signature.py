@@ -10,8 +10,10 @@ import tree
 from tf_agents.trajectories import StepType, TimeStep
 
 from tfq_policies.action_values.base import ActionValue
+from tfq_policies.action_values.binned import BinnedActionValue
 from tfq_policies.action_values.discrete import DiscreteActionValue
 from tfq_policies.action_values.factored import FactoredActionValue
+from tfq_policies.action_values.function_call import FunctionCallActionValue
 from tfq_policies.action_values.joint import JointActionValue
 from tfq_policies.core import specs
 from tfq_policies.core.specs import Nest
@@ -33,6 +35,8 @@ def q_values(value: Any) -> Nest:
 q_values.register(DiscreteActionValue, lambda value: value.q_values)
 q_values.register(FactoredActionValue, lambda value: tf.nest.map_structure(q_values, value.branches))
 q_values.register(JointActionValue, lambda value: value.flat.q_values)
+q_values.register(BinnedActionValue, lambda value: q_values(value.indices))
+q_values.register(FunctionCallActionValue, lambda value: value.q_values)
 
 
 def trace(policy: ValuePolicy) -> tuple[tf.types.experimental.ConcreteFunction, Manifest]:

@@ -42,9 +42,11 @@ class Head(abc.ABC):
     Attributes:
         joint: For a shaped or nested action, whether each combination has its own numbers. Otherwise each
             element is a branch.
+        bins: If not 0, each element of a continuous action takes so many evenly spaced values.
     """
 
     joint: bool = dataclasses.field(default=False, kw_only=True)
+    bins: int = dataclasses.field(default=0, kw_only=True)
 
     @property
     def size(self) -> int:
@@ -54,6 +56,11 @@ class Head(abc.ABC):
     def shape(self, actions: int) -> list[int]:
         """Returns the shape of a network's output for one range of actions."""
         return [actions]
+
+    @property
+    def action_axis(self) -> int:
+        """The axis of that shape, counted from the end, along which the actions lie."""
+        return self.shape(-1).index(-1) - len(self.shape(-1))
 
     def arrange(self, numbers: tf.Tensor) -> tf.Tensor:
         """Returns `numbers`, `[..., K, A]`, as `[..., *shape(A)]`."""

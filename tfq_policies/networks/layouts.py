@@ -3,19 +3,23 @@
 import abc
 import dataclasses
 import math
+import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 import tree
 
+from tfq_policies import structured_exploration  # noqa: F401  Every layout's action value can then be explored.
 from tfq_policies.action_values.base import ActionValue
+from tfq_policies.action_values.binned import BinnedActionValue, index_spec
 from tfq_policies.action_values.discrete import DiscreteActionValue
 from tfq_policies.action_values.factored import FactoredActionValue
 from tfq_policies.action_values.joint import JointActionValue, element_counts
 from tfq_policies.core import specs
 from tfq_policies.core.specs import Nest
-from tfq_policies.errors import SpecError
+from tfq_policies.errors import ConfigError, SpecError
 from tfq_policies.networks.heads import Head
 
 MOST_COMBINATIONS = 100_000
@@ -25,6 +29,10 @@ class Layout(abc.ABC):
     """Turns a network's output into the action value of one action spec."""
 
     head: Head
+
+    def complete_mask(self, features: Nest, mask: Nest, batch_rank: int) -> Nest:
+        """Returns the mask that `action_value` takes, which may also draw on the network's input."""
+        return mask
 
     @abc.abstractmethod
     def action_value(self, outputs: Nest, mask: Nest, batch_rank: int) -> ActionValue:
@@ -57,11 +65,17 @@ class Branch:
             return specs.reshape_inner(flat, flat.shape.rank - 1, exists.shape)
         return tf.gather(flat, (np.cumsum(exists) - 1).reshape(exists.shape).astype(np.int32), axis=-1)
 
-    def read_mask(self, mask: tf.Tensor | None, batch_rank: int) -> tf.Tensor | None:
-        """Returns the mask `[..., *S, A]`, given in that shape, or end to end, or not at all."""
+    def read_mask(self, mask: Nest, batch_rank: int) -> tf.Tensor | None:
+        """Returns the mask `[..., *S, A]`, given in that shape, as a row an element, end to end, or not at all."""
         exists = self.exists
         if mask is None:
             return None if exists.all() else tf.constant(exists[(None,) * batch_rank])
+        if tf.nest.is_nested(mask):
+            rows, needed = tf.nest.flatten(mask), [(count,) for count in self.counts.ravel().tolist()]
+            shapes = [None if row is None else tuple(row.shape[batch_rank:]) for row in rows]
+            if shapes != needed or (isinstance(mask, Mapping) and len(rows) > 1):
+                raise SpecError(f"The action mask of {self.name} has shapes {shapes}, but needs a tuple of {needed}.")
+            mask = self.pad(tf.concat([tf.cast(row, tf.bool) for row in rows], axis=-1))
         mask = tf.cast(mask, tf.bool)
         if not self.counts.ndim and mask.shape.is_compatible_with(exists.shape):
             return mask  # One mask for every row.
@@ -75,16 +89,23 @@ class Branch:
     def action_value(
         self, head: Head, output: tf.Tensor, mask: tf.Tensor | None, batch_rank: int
     ) -> DiscreteActionValue:
-        """Returns the value of this leaf, from an output `[..., *S, *head.shape(A)]`, or the same flattened."""
+        """Returns the value of this leaf, from an output `[..., *S, *head.shape(A)]` or `head.shape(width)`.
+
+        Either may be flattened.
+        """
         needed = (*self.counts.shape, *head.shape(int(self.counts.max())))
         given = output.shape[batch_rank:]
+        end_to_end = head.shape(self.width)
         if not output.dtype.is_floating:
             raise SpecError(f"The network's output for {self.name} is {output.dtype.name}, but must be floating-point.")
         if not given.is_compatible_with(needed):
-            if given.is_compatible_with([math.prod(needed)]) or (self.counts.size == 1 and given == needed[1:]):
+            if given.is_compatible_with([math.prod(needed)]):
                 output = specs.reshape_inner(output, batch_rank, needed)
-            elif head.size == 1 and given.is_compatible_with([self.width]):
-                output = head.arrange(self.pad(output)[..., None, :])
+            elif given.is_compatible_with(end_to_end) or given.is_compatible_with([math.prod(end_to_end)]):
+                output = specs.reshape_inner(output, batch_rank, end_to_end)
+                rows = output if head.action_axis == -1 else tf.linalg.matrix_transpose(output)
+                rows = self.pad(specs.reshape_inner(rows, batch_rank, [head.size, self.width]))
+                output = head.arrange(tf.experimental.numpy.moveaxis(rows, batch_rank, -2))
             else:
                 raise SpecError(
                     f"The network's output for {self.name} has shape {given}, but a {type(head).__name__} needs "
@@ -102,22 +123,30 @@ def _branches(action_spec: Nest) -> Nest:
     return tf.nest.pack_sequence_as(action_spec, flat)
 
 
-def _leaves_for(structure: Nest, given: Nest, what: str) -> list[Any]:
-    """Returns the part of `given` for each leaf of `structure`. One leaf may be nested in any way."""
-    leaves = tf.nest.flatten(given)
-    if len(leaves) == 1 == len(tf.nest.flatten(structure)):
+def _leaves_for(structure: Nest, given: Nest, what: str, is_optional: bool = False) -> list[Any]:
+    """Returns the part of `given` for each branch. A lone leaf may be nested in any way.
+
+    If parts are optional, None stands for all of a nest, and a dict may leave keys out.
+    """
+    branches, leaves = tf.nest.flatten(structure), tf.nest.flatten(given)
+    if len(leaves) == 1 == len(branches):
         return leaves
-    if given is None:
-        return [None] * len(tf.nest.flatten(structure))
-    try:
-        tf.nest.assert_same_structure(structure, given, check_types=False)
-        if [path for path, _ in tree.flatten_with_path(structure)] == [p for p, _ in tree.flatten_with_path(given)]:
-            return leaves
-    except (TypeError, ValueError):
-        pass
-    shapes = tf.nest.map_structure(lambda leaf: None if leaf is None else leaf.shape, given)
-    needed = tf.nest.map_structure(lambda branch: tf.TensorShape(branch.exists.shape), structure)
-    raise SpecError(f"{what} is {shapes}, but the action needs an entry for each of {needed}.")
+
+    def match(part: Nest, value: Nest) -> list[Any]:
+        if value is None and is_optional:
+            return [None] * len(tf.nest.flatten(part))
+        if isinstance(part, Branch) and (is_optional or tf.is_tensor(value)):
+            return [value]
+        if isinstance(part, Mapping) and isinstance(value, Mapping) and set(value) <= set(part):
+            return [leaf for key in sorted(part) for leaf in match(part[key], value.get(key))]
+        if isinstance(part, tuple | list) and isinstance(value, tuple | list) and len(part) == len(value):
+            return [leaf for pair in zip(part, value, strict=True) for leaf in match(*pair)]
+        shapes = tf.nest.map_structure(lambda leaf: None if leaf is None else leaf.shape, given)
+        needed = {branch.name: branch.exists.shape for branch in branches}
+        needed = ", ".join(f"{name} of shape {shape}" for name, shape in needed.items())
+        raise SpecError(f"{what} is {shapes}, but it needs the action's nest, with {needed}.")
+
+    return match(structure, given)
 
 
 class BranchingLayout(Layout):
@@ -130,10 +159,33 @@ class BranchingLayout(Layout):
     def __init__(self, action_spec: Nest, head: Head) -> None:
         self.head = head
         self.branches = _branches(action_spec)
+        self._action_spec = action_spec
+
+    def complete_mask(self, features: Nest, mask: Nest, batch_rank: int) -> Nest:
+        if is_on_combinations(mask, self._action_spec, batch_rank, prefer=True):
+            counts, shape = element_counts(self._action_spec), mask.shape[batch_rank:]
+            if not is_on_combinations(mask, self._action_spec, batch_rank):
+                warnings.warn(
+                    f"For elements of {counts} values, an action mask of shape {shape} could be a row for each element "
+                    "or an entry for each combination. It is read as "
+                    + (
+                        "combinations, because the head is joint"
+                        if self.head.joint
+                        else "rows; a joint head reads it as combinations"
+                    )
+                    + ". A tuple of rows always means rows.",
+                    stacklevel=1,
+                )
+            elif not self.head.joint:
+                raise SpecError(
+                    f"The action mask has shape {shape}, an entry for each combination of {counts} values, which needs "
+                    "a joint head, such as ScalarHead(joint=True)."
+                )
+        return mask
 
     def masks(self, mask: Nest, batch_rank: int) -> list[tf.Tensor | None]:
         """Returns the mask of each branch."""
-        leaves = _leaves_for(self.branches, mask, "The action mask")
+        leaves = _leaves_for(self.branches, mask, "The action mask", is_optional=True)
         return [b.read_mask(leaf, batch_rank) for b, leaf in zip(tf.nest.flatten(self.branches), leaves, strict=True)]
 
     def _values(self, outputs: Nest, mask: Nest, batch_rank: int) -> Nest:
@@ -185,14 +237,35 @@ class JointLayout(BranchingLayout):
         return JointActionValue(self._values(outputs, mask, batch_rank), self._action_spec)
 
 
+class BinnedLayout(BranchingLayout):
+    """The branching or joint layout of the bins that a head divides a continuous action into."""
+
+    def __init__(self, action_spec: Nest, head: Head) -> None:
+        if head.bins < 2:
+            raise ConfigError(f"A continuous action needs 2 or more bins, but got {head.bins}.")
+        self._inner = (JointLayout if head.joint else BranchingLayout)(index_spec(action_spec, head.bins), head)
+        self.head, self.branches, self._action_spec = head, self._inner.branches, action_spec
+
+    def complete_mask(self, features: Nest, mask: Nest, batch_rank: int) -> Nest:
+        return self._inner.complete_mask(features, mask, batch_rank)
+
+    def masks(self, mask: Nest, batch_rank: int) -> list[tf.Tensor | None]:
+        return self._inner.masks(mask, batch_rank)
+
+    def action_value(self, outputs: Nest, mask: Nest, batch_rank: int) -> ActionValue:
+        return BinnedActionValue(self._inner.action_value(outputs, mask, batch_rank), self._action_spec, self.head.bins)
+
+
 def is_on_combinations(mask: Nest, action_spec: Nest, batch_rank: int = 0, prefer: bool = False) -> bool:
     """Says whether a mask, or its spec, has an axis for each element of the action, or an entry a combination.
 
     A shape that could also be a mask on each element, as `[2, 2]` can, counts only with `prefer`.
     """
-    counts = element_counts(action_spec)
-    if mask is None or tf.nest.is_nested(mask) or len(counts) == 1:
+    leaves = tf.nest.flatten(action_spec)
+    if mask is None or tf.nest.is_nested(mask) or not all(leaf.dtype.is_integer for leaf in leaves):
         return False
-    shape = mask.shape[batch_rank:].as_list()
+    counts, shape = element_counts(action_spec), mask.shape[batch_rank:].as_list()
+    if len(counts) == 1:
+        return False
     is_ambiguous = not tf.nest.is_nested(action_spec) and shape in ([sum(counts)], [*action_spec.shape, max(counts)])
     return shape in (counts, [math.prod(counts)]) and (prefer or not is_ambiguous)

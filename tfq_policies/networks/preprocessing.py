@@ -52,7 +52,7 @@ class Preprocessing(tf.Module):
 
     def __init__(self, observation_spec: Nest, function: Any = None, frame_stack: int = 1) -> None:
         super().__init__(name="preprocessing")
-        self._function = function
+        self.function = function
         self.frame_stack = frame_stack
         own_state = tensor_spec.from_spec(getattr(function, "state_spec", ()))
         frame = specs.split_mask(observation_spec)[0]
@@ -63,7 +63,7 @@ class Preprocessing(tf.Module):
 
     @property
     def is_identity(self) -> bool:
-        return self._function is None and self.frame_stack == 1
+        return self.function is None and self.frame_stack == 1
 
     @property
     def input_spec(self) -> Nest:
@@ -83,9 +83,9 @@ class Preprocessing(tf.Module):
         return self._specs.state or ()
 
     def _apply(self, features: Nest, state: Nest) -> tuple[Nest, Nest]:
-        if hasattr(self._function, "state_spec"):
-            return self._function(features, state)
-        return (features if self._function is None else self._function(features)), ()
+        if hasattr(self.function, "state_spec"):
+            return self.function(features, state)
+        return (features if self.function is None else self.function(features)), ()
 
     def __call__(self, observation: Nest, step_type: tf.Tensor, state: Nest) -> tuple[Nest, Nest]:
         """Returns the network's observation for a batch `[B]`, and the next state."""

@@ -10,10 +10,12 @@ from tf_agents.trajectories import StepType
 
 from tfq_policies.action_values.base import ActionValue
 from tfq_policies.core import specs
+from tfq_policies.core.function_table import FunctionTable
 from tfq_policies.core.specs import Nest
 from tfq_policies.errors import SpecError
 from tfq_policies.networks.heads import Head, QuadraticHead, ScalarHead
-from tfq_policies.networks.layouts import BranchingLayout, JointLayout, Layout
+from tfq_policies.networks.layouts import BinnedLayout, BranchingLayout, JointLayout, Layout
+from tfq_policies.networks.mixed_layout import mixed_layout
 from tfq_policies.networks.quadratic_layout import QuadraticLayout
 
 Splitter = Callable[[Nest], tuple[Nest, Nest]]
@@ -24,10 +26,14 @@ def default_head(action_spec: Nest) -> Head:
     return QuadraticHead() if all(leaf.dtype.is_floating for leaf in tf.nest.flatten(action_spec)) else ScalarHead()
 
 
-def layout_for(action_spec: Nest, head: Head) -> Layout:
+def layout_for(action_spec: Nest, head: Head, function_table: FunctionTable | None = None) -> Layout:
     """Returns the layout in which `head` acts on `action_spec`."""
+    if function_table is not None:
+        return mixed_layout(FunctionTable.of(function_table), action_spec, head)
     if isinstance(head, QuadraticHead):
         return QuadraticLayout(action_spec, head)
+    if head.bins:
+        return BinnedLayout(action_spec, head)
     return (JointLayout if head.joint else BranchingLayout)(action_spec, head)
 
 
@@ -62,8 +68,8 @@ def _create_variables(network: networks.Network, input_spec: Nest, arguments: di
 class QFunction:
     """Calls any TF-Agents network and reads its output as an action value.
 
-    A network may bring a `head`, a `layout` and a `splitter` as attributes, and is given the action mask
-    if its `call` has a parameter `action_mask`.
+    A network may bring a `head`, a `layout`, a `function_table` and a `splitter` as attributes, and is given
+    the action mask if its `call` has a parameter `action_mask`.
 
     Attributes:
         splitter: Maps an observation to the network's input and the mask, or None if there is no mask.
@@ -78,16 +84,19 @@ class QFunction:
         splitter: Splitter | None = None,
         head: Head | None = None,
         validate: bool = True,
+        function_table: FunctionTable | None = None,
     ) -> None:
         """Creates the network's variables. With `validate`, checks now that its output and the mask fit."""
         self.network = network
         self.head: Head = head or getattr(network, "head", None) or default_head(action_spec)
-        self.layout: Layout = getattr(network, "layout", None) or layout_for(action_spec, self.head)
+        function_table = function_table or getattr(network, "function_table", None)
+        self.layout: Layout = getattr(network, "layout", None) or layout_for(action_spec, self.head, function_table)
         self.splitter = splitter or getattr(network, "splitter", None)
         if self.splitter is None and specs.is_masked(observation_spec):
             self.splitter = _whole_and_mask if specs.is_masked(network.input_tensor_spec) else specs.split_mask
         self.state_spec = network.state_spec
         self._observation_spec = observation_spec
+        self._has_rows = splitter is None and specs.is_known_as_rows(specs.split_mask(observation_spec)[1])
         parameters = inspect.signature(network.call).parameters
         self._takes_mask = "action_mask" in parameters
         self._takes_training = "training" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
@@ -117,10 +126,12 @@ class QFunction:
         observation = tf.nest.map_structure(tf.convert_to_tensor, observation)
         features, mask = self.splitter(observation) if self.splitter else (observation, None)
         mask = tf.nest.map_structure(lambda leaf: None if leaf is None else tf.convert_to_tensor(leaf), mask)
+        mask = tuple(tf.unstack(mask, axis=-2)) if self._has_rows else mask
         arguments: dict[str, Any] = self.head.network_arguments(seed)
         if self._takes_training:
             arguments["training"] = training
         if self._takes_mask:
             arguments["action_mask"] = mask
         outputs, state = self.network(features, step_type=step_type, network_state=state, **arguments)
-        return self.layout.action_value(outputs, mask, specs.outer_rank(observation, self._observation_spec)), state
+        rank = specs.outer_rank(observation, self._observation_spec)
+        return self.layout.action_value(outputs, self.layout.complete_mask(features, mask, rank), rank), state

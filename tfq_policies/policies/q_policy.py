@@ -7,6 +7,7 @@ from tf_agents.networks import network
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import TimeStep
 
+from tfq_policies.core.function_table import FunctionTable
 from tfq_policies.core.specs import Nest
 from tfq_policies.errors import SpecError
 from tfq_policies.networks.heads import Head
@@ -29,6 +30,7 @@ class QPolicy(ValuePolicy):
         head: Says which action value the network's output forms; by default the network's own, or Q-values.
         jit_compile: True insists on XLA, and None uses it if the network allows. False runs the policy as
             stock TF-Agents does: eagerly, or as part of the caller's `tf.function`.
+        function_table: The spatial and structured heads that the network gives, as for `MixedQPolicy`.
     """
 
     def __init__(
@@ -43,6 +45,7 @@ class QPolicy(ValuePolicy):
         *,
         head: Head | None = None,
         jit_compile: bool | None = None,
+        function_table: FunctionTable | None = None,
     ) -> None:
         time_step_spec, action_spec = tensor_spec.from_spec(time_step_spec), tensor_spec.from_spec(action_spec)
         _check_compatible(action_spec, getattr(q_network, "action_spec", None))
@@ -53,6 +56,7 @@ class QPolicy(ValuePolicy):
             observation_and_action_constraint_splitter,
             head,
             validate_action_spec_and_network,
+            function_table,
         )
         super().__init__(
             time_step_spec,

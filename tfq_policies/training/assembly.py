@@ -88,14 +88,14 @@ def preprocessing(config: Config, observation_spec: Nest) -> Preprocessing:
 def _head(config: Config, mask_spec: Nest, action_spec: Nest) -> heads.Head:
     joint = config.joint or (mask_spec is not None and is_on_combinations(mask_spec, action_spec))
     kinds: dict[str, Callable[..., heads.Head]] = {
-        "auto": type(default_head(action_spec)),
+        "auto": heads.ScalarHead if config.action_bins else type(default_head(action_spec)),
         "scalar": heads.ScalarHead,
         "c51": functools.partial(heads.CategoricalHead, config.atoms, config.v_min, config.v_max),
         "qr": functools.partial(heads.QuantileHead, config.quantiles),
         "iqn": functools.partial(heads.ImplicitQuantileHead, config.quantiles),
         "naf": heads.QuadraticHead,
     }
-    return kinds[config.head](joint=joint)
+    return kinds[config.head](joint=joint, bins=config.action_bins)
 
 
 def _convolutions(config: Config, frame_spec: Nest) -> Any:
@@ -138,6 +138,8 @@ def _network(config: Config, inputs: Preprocessing, action_spec: Nest, head: hea
         offered["lstm_size"] = config.lstm_size
     elif config.lstm_size:
         raise ConfigError("lstm_size is for the built-in network. Give your own network its sizes in network_args.")
+    if config.conv == "auto" and getattr(factory, "keeps_resolution", False):
+        del offered["conv_layer_params"]
     accepted = inspect.signature(factory).parameters
     arguments = {name: value for name, value in offered.items() if name in accepted} | dict(config.network_args)
     network = factory(specs.split_mask(inputs.output_spec)[0], action_spec, **arguments)

@@ -1,0 +1,98 @@
+"""Turns a screen or a minimap into features at full resolution."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfq_policies.core import specs
+from tfq_policies.core.specs import Kind, Nest
+from tfq_policies.errors import ConfigError
+
+# Up to here a one-hot product is quicker than a lookup, whose gradient is a scatter.
+_MOST_ONE_HOT = 32
+
+
+def _is_pixels(spec: tf.TensorSpec) -> bool:
+    if kind := specs.kind_of(spec):
+        return kind is Kind.PIXELS
+    return spec.dtype == tf.uint8 and spec.shape.rank > 1 and np.min(getattr(spec, "maximum", 255)) == 255
+
+
+class Embedding(tf.keras.layers.Layer):
+    """Projects a nest of leaves `[..., *place]` or `[..., *place, channels]` to `[..., *place, width]`.
+
+    A bounded integer with no channels is a category. Pixels are scaled to 1, other integers are counts,
+    of which the logarithm is taken, and floats stay as they are.
+    """
+
+    def __init__(self, spec: Nest, place_rank: int, width: int) -> None:
+        super().__init__()
+        self._specs, self._place_rank = tuple(tf.nest.flatten(spec)), place_rank
+        self._dense = tf.keras.layers.Dense(width, kernel_initializer="he_uniform")
+        self._counts = tuple(map(self._categories, self._specs))
+        self._tables = {
+            str(position): self.add_weight(
+                f"categories_{position}", [self._channels(leaf) * count, width], initializer="random_normal"
+            )
+            for position, (leaf, count) in enumerate(zip(self._specs, self._counts, strict=True))
+            if count > _MOST_ONE_HOT
+        }
+
+    def _channels(self, spec: tf.TensorSpec) -> int:
+        return spec.shape[self._place_rank :].num_elements()
+
+    def _categories(self, spec: tf.TensorSpec) -> int:
+        is_plain = spec.dtype.is_integer and hasattr(spec, "minimum") and spec.shape.rank == self._place_rank
+        if specs.kind_of(spec) is Kind.CATEGORICAL or (is_plain and not _is_pixels(spec)):
+            return int(specs.value_counts(spec).max())
+        return 0
+
+    def call(self, values: Nest) -> tf.Tensor:
+        numbers, vectors = [], []
+        leaves = zip(tf.nest.flatten(values), self._specs, self._counts, strict=True)
+        for position, (leaf, spec, count) in enumerate(leaves):
+            outer, channels = leaf.shape.rank - spec.shape.rank + self._place_rank, self._channels(spec)
+            if not count:
+                number = specs.reshape_inner(tf.cast(leaf, self.dtype), outer, [channels])
+                if _is_pixels(spec):
+                    number *= 1 / 255
+                elif spec.dtype.is_integer:
+                    number = tf.sign(number) * tf.math.log1p(tf.abs(number))
+                numbers.append(number)
+                continue
+            index = specs.reshape_inner(tf.cast(leaf, tf.int32) - spec.minimum.astype("int32"), outer, [channels])
+            if count > _MOST_ONE_HOT:
+                rows = tf.clip_by_value(index, 0, count - 1) + count * tf.range(channels)
+                vectors.append(tf.reduce_sum(tf.gather(self._tables[str(position)], rows), axis=-2))
+            else:
+                # The bias stands for the first category.
+                others = tf.cast(tf.equal(index[..., None], tf.range(1, count)), self.dtype)
+                numbers.append(specs.reshape_inner(others, outer, [channels * (count - 1)]))
+        return tf.add_n([*vectors, self._dense(tf.concat(numbers, axis=-1))] if numbers else vectors)
+
+
+class Surface(tf.keras.layers.Layer):
+    """Embeds layers `[B, height, width, ...]`, adds `context` `[B, E]` at every place, and convolves."""
+
+    def __init__(self, spec: Nest, width: int, convolutions: Sequence[Sequence[int]], activation: Any) -> None:
+        super().__init__()
+        if any(len(layer) != 3 or layer[2] != 1 for layer in convolutions):
+            raise ConfigError(f"A Q-map needs convolutions of (filters, kernel, 1), but they are {convolutions}.")
+        self._activation = tf.keras.activations.get(activation)
+        self._embedding = Embedding(spec, 2, width)
+        self._broadcast = tf.keras.layers.Dense(width, use_bias=False)
+        self._convolutions = [
+            tf.keras.layers.Conv2D(filters, kernel, padding="same", kernel_initializer="he_uniform")
+            for filters, kernel, _ in convolutions
+        ]
+
+    def call(self, layers: Nest, context: tf.Tensor | None) -> tf.Tensor:
+        features = self._embedding(layers)
+        if context is not None:
+            features += self._broadcast(context)[:, None, None, :]
+        features = self._activation(features)
+        for convolution in self._convolutions:
+            features = self._activation(convolution(features))
+        return features
