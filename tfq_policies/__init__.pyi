@@ -1,3 +1,4 @@
+from .action_values.arguments import MapsByFunction as MapsByFunction
 from .action_values.base import ActionValue as ActionValue
 from .action_values.discrete import DiscreteActionValue as DiscreteActionValue
 from .action_values.distributional import DistributionalDiscreteActionValue as DistributionalDiscreteActionValue
@@ -8,6 +9,7 @@ from .action_values.single import SingleActionValue as SingleActionValue
 from .agents.dqn import DdqnAgent as DdqnAgent
 from .agents.dqn import DqnAgent as DqnAgent
 from .config import Config as Config
+from .core.function_table import FunctionTable as FunctionTable
 from .core.schedules import LinearSchedule as LinearSchedule
 from .distributions.deterministic import Deterministic as Deterministic
 from .distributions.diag_gaussian import DiagGaussian as DiagGaussian
@@ -23,6 +25,7 @@ from .networks.heads import ImplicitQuantileHead as ImplicitQuantileHead
 from .networks.heads import QuadraticHead as QuadraticHead
 from .networks.heads import QuantileHead as QuantileHead
 from .networks.heads import ScalarHead as ScalarHead
+from .networks.mixed_q_network import MixedQNetwork as MixedQNetwork
 from .networks.multi_action_actor import MultiActionActorNetwork as MultiActionActorNetwork
 from .networks.q_network import QNetwork as QNetwork
 from .policies.bandit import BoltzmannRewardPredictionPolicy as BoltzmannRewardPredictionPolicy
@@ -30,6 +33,7 @@ from .policies.boltzmann import BoltzmannPolicy as BoltzmannPolicy
 from .policies.compiled import CompiledPolicy as CompiledPolicy
 from .policies.epsilon_greedy import EpsilonGreedyPolicy as EpsilonGreedyPolicy
 from .policies.greedy import GreedyPolicy as GreedyPolicy
+from .policies.mixed_q_policy import MixedQPolicy as MixedQPolicy
 from .policies.q_policy import QPolicy as QPolicy
 from .replay.prioritized import PrioritizedReplayBuffer as PrioritizedReplayBuffer
 from .replay.uniform import UniformReplayBuffer as UniformReplayBuffer

@@ -14,7 +14,10 @@ from tfq_policies.core import randomness, specs
 from tfq_policies.core.specs import Nest
 from tfq_policies.core.table import Table
 from tfq_policies.environments.base import IDLE
+from tfq_policies.networks.preprocessing import Preprocessing
+from tfq_policies.policies.greedy import GreedyPolicy
 from tfq_policies.policies.preprocessed import PreprocessedPolicy
+from tfq_policies.policies.q_policy import QPolicy
 from tfq_policies.replay.prioritized import PrioritizedReplayBuffer
 from tfq_policies.training import assembly, faults
 from tfq_policies.training.faults import Fault
@@ -100,6 +103,14 @@ class Learner(tf.Module):
     @property
     def policy(self) -> PreprocessedPolicy:
         return self._policy()  # Kept from tracking, so that a checkpoint holds each variable under one name.
+
+    def unmasked_policy(self) -> PreprocessedPolicy:
+        """Returns `policy` for observations that come without their mask."""
+        inputs, q_function = self.preprocessing, self.agent.q_function
+        inputs = Preprocessing(specs.split_mask(inputs.input_spec)[0], inputs.function, inputs.frame_stack)
+        steps = self.policy.time_step_spec._replace(observation=inputs.output_spec)
+        policy = QPolicy(steps, self.agent.action_spec, q_function.network, head=q_function.head)
+        return PreprocessedPolicy(GreedyPolicy(policy), inputs)
 
     @property
     def ledger(self) -> Ledger:
