@@ -38,7 +38,7 @@ def window(observations, rewards, step_types=None, discounts=None, actions=None,
     step_types = step_types or [MID] * length
 
     def row(values, fill, dtype):
-        return tf.constant([[*values, *[fill] * (length - len(values))]], dtype)
+        return tf.constant(np.array([[*values, *[fill] * (length - len(values))]], dtype.as_numpy_dtype))
 
     observation = row(observations, 0, tf.float32)
     return Trajectory(

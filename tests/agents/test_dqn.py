@@ -108,7 +108,7 @@ class UpdateTest(modes.TestCase):
 
     def test_summaries_are_written_around_the_compiled_step(self):
         agent = echo_agent(jit_compile=True, debug_summaries=True, summarize_grads_and_vars=True)
-        folder = self.create_tempdir().full_path
+        folder = self.get_temp_dir()
         with tf.summary.create_file_writer(folder).as_default():
             agent.train(window([[0, 0], [5, 5]], [1]))
             tf.summary.flush()

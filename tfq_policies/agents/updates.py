@@ -44,7 +44,7 @@ def track(targets: Sequence[tf.Variable], sources: Sequence[tf.Variable], tau: f
     is_due = times > 0
     kept = (1.0 - tau) ** tf.cast(times, tf.float32)
     for target, source in zip(targets, sources, strict=True):
-        if isinstance(tau, float | int) and tau == 1 or not target.trainable:
+        if (isinstance(tau, float | int) and tau == 1) or not target.trainable:
             moved = source
         else:
             moved = tf.cast(kept, target.dtype) * target + tf.cast(1.0 - kept, target.dtype) * source

@@ -43,7 +43,7 @@ class Table(tf.Module):
             if variable == len(columns):
                 columns.append((dtype, 0))
             start = columns[variable][1]
-            stop = start + leaf.shape.num_elements() * leaf.dtype.size // dtype.size
+            stop = start + leaf.shape.num_elements() * (2 if leaf.dtype.size > dtype.size else 1)
             places.append(_Place(variable, start, stop, leaf))
             columns[variable] = (dtype, stop)
         layout = tf.nest.pack_sequence_as(spec, places)

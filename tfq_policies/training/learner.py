@@ -88,7 +88,8 @@ class Learner(tf.Module):
         with assembly.seeded(config.seed):
             self.preprocessing = assembly.preprocessing(config, observation_spec)
             self.agent = assembly.agent(config, self.preprocessing, action_spec, self.clock)
-        self._policy = lambda policy=PreprocessedPolicy(self.agent.policy, self.preprocessing): policy
+        policy = PreprocessedPolicy(self.agent.policy, self.preprocessing)
+        self._policy = lambda: policy
         state_spec, frame_spec = self.agent.policy.policy_state_spec, self.preprocessing.frame_spec
         self._window = self.agent.train_sequence_length or config.sequence_length + 1
         step = self.policy.time_step_spec
