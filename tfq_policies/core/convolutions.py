@@ -1,0 +1,82 @@
+"""Keeps the gradients of convolutions fast inside an XLA loop.
+
+XLA's CPU back end has a fast kernel only for convolutions in one layout, and converts others to it only outside
+loops. A gradient is in another layout, so in a loop it runs tens of times slower. Here it is written as an
+ordinary convolution instead.
+"""
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.framework import op_callbacks
+
+from tfq_policies.core import compilation
+
+Pair = Sequence[int]
+
+
+@contextlib.contextmanager
+def plain_gradients() -> Iterator[None]:
+    """Rewrites the gradient of each 2-D convolution that is traced for XLA in the block, whoever's network it is in."""
+    op_callbacks.add_op_callback(_rewrite)
+    try:
+        yield
+    finally:
+        op_callbacks.remove_op_callback(_rewrite)
+
+
+def _rewrite(op_type: str, inputs: Sequence[tf.Tensor], attrs: Any, outputs: Sequence[tf.Tensor], **where: Any) -> Any:
+    if op_type not in ("Conv2DBackpropInput", "Conv2DBackpropFilter") or not where["graph"] or not compilation.in_xla():
+        return None
+    setting, is_for_input = outputs[0].op.get_attr, op_type == "Conv2DBackpropInput"
+    images, kernel, upstream = (outputs[0], *inputs[1:]) if is_for_input else (inputs[0], outputs[0], inputs[2])
+    is_ordinary = (
+        all(tensor.shape.is_fully_defined() for tensor in (images, kernel, upstream))
+        and setting("data_format") == b"NHWC"
+        and setting("padding") != b"EXPLICIT"
+        and set(setting("dilations")) == {1}
+        and images.shape[-1] == kernel.shape[-2]
+    )
+    if not is_ordinary:
+        return None
+    strides = setting("strides")[1:3]
+    sides = zip(images.shape[1:3], kernel.shape[:2], upstream.shape[1:3], strides, strict=True)
+    margins = [max((count - 1) * stride + reach - size, 0) for size, reach, count, stride in sides]
+    padding = [[margin // 2, margin - margin // 2] for margin in margins]
+    if is_for_input:
+        return [_input_gradient(images.shape[1:3], kernel, upstream, strides, padding)]
+    return [_kernel_gradient(images, kernel.shape[:2], upstream, strides, padding)]
+
+
+def _kernel_gradient(
+    images: tf.Tensor, reach: Pair, upstream: tf.Tensor, strides: Pair, padding: Sequence[Pair]
+) -> tf.Tensor:
+    """Slides the upstream gradient over the images, with the batch and the channels exchanged."""
+    exchanged, window = tf.transpose(images, [3, 1, 2, 0]), tf.transpose(upstream, [1, 2, 0, 3])
+    sums = tf.nn.conv2d(exchanged, window, 1, [[0, 0], *padding, [0, 0]], dilations=strides)
+    return tf.transpose(sums[:, : reach[0], : reach[1]], [1, 2, 0, 3])
+
+
+def _input_gradient(
+    size: Pair, kernel: tf.Tensor, upstream: tf.Tensor, strides: Pair, padding: Sequence[Pair]
+) -> tf.Tensor:
+    """Slides the reversed kernel over the upstream gradient. A block of one stride's pixels counts as one pixel."""
+    channels, filters = kernel.shape[2:]
+    spans, filling, margins, offsets = [], [], [], []
+    for axis, stride in enumerate(strides):
+        span, (skipped, offset) = math.ceil(kernel.shape[axis] / stride), divmod(padding[axis][0], stride)
+        blocks = math.ceil((offset + size[axis]) / stride)
+        spans.append(span)
+        filling.append([0, span * stride - kernel.shape[axis]])
+        margins.append([span - 1 - skipped, blocks + skipped - upstream.shape[1 + axis]])
+        offsets.append(offset)
+    kernel = tf.reshape(tf.pad(kernel, [*filling, [0, 0], [0, 0]]), [spans[0], strides[0], spans[1], -1, filters])
+    kernel = tf.reshape(tf.transpose(kernel, [0, 2, 4, 1, 3]), [*spans, filters, -1])
+    sums = tf.nn.conv2d(upstream, tf.reverse(kernel, [0, 1]), 1, [[0, 0], *margins, [0, 0]])
+    batch, rows, columns, _ = sums.shape
+    sums = tf.transpose(tf.reshape(sums, [batch, rows, columns, strides[0], -1]), [0, 1, 3, 2, 4])
+    sums = tf.reshape(sums, [batch, rows * strides[0], columns * strides[1], channels])
+    return sums[:, offsets[0] : offsets[0] + size[0], offsets[1] : offsets[1] + size[1]]
