@@ -144,12 +144,16 @@ class FunctionTable:
     def _starts(self) -> np.ndarray:
         return np.cumsum([0, *map(self.size, self.names)], dtype=np.int32)
 
-    def encode(self, name: str, argument: tf.Tensor, shift: int = 0) -> tf.Tensor:
-        """Returns the flat action of a value or a point `(x, y)` in a head, or `shift - 1` if it is out of range."""
+    def start(self, name: str) -> int:
+        """Returns the position of a head's first value among the alternatives."""
         if name not in self.names:
             raise SpecError(f"There is no head {name!r}. The heads are {self.names}.")
-        index = self.to_index(name, argument)
-        return tf.where(index < 0, -1, index + self._starts[self.names.index(name)]) + shift
+        return int(self._starts[self.names.index(name)])
+
+    def encode(self, name: str, argument: tf.Tensor, shift: int = 0) -> tf.Tensor:
+        """Returns the flat action of a value or a point `(x, y)` in a head, or `shift - 1` if it is out of range."""
+        start, index = self.start(name), self.to_index(name, argument)
+        return tf.where(index < 0, -1, index + start) + shift
 
     def decode(self, action: tf.Tensor, shift: int = 0) -> Alternative:
         """Returns the head and the value that flat actions `[...]` stand for, or all -1 for one out of range."""

@@ -17,6 +17,8 @@ OBSERVATION = "observation"
 ACTION_MASK = "action_mask"
 MASK_ROWS = "action_mask/rows"
 """Names the spec of a mask that has a row for each element, though its shape would also fit combinations."""
+MOST_GUESSED_CATEGORIES = 10_000
+"""A bounded integer with more values is a category only if its spec says so."""
 
 
 def to_index(action: tf.Tensor, shift: tf.Tensor) -> tf.Tensor:

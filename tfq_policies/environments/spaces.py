@@ -16,8 +16,6 @@ from tfq_policies.errors import SpecError
 Path = tuple[Hashable, ...]
 """The keys and indices that lead to a leaf of a nest."""
 
-_MOST_GUESSED_CATEGORIES = 10_000
-
 
 def map_leaves(function: Callable[[Path, Any], Any], space: spaces.Space, path: Path = ()) -> Nest:
     """Returns `function(path, leaf space)` for each leaf, in dicts and tuples like the space's own."""
@@ -84,7 +82,7 @@ def with_kinds(feature_spec: Nest) -> Nest:
     def convert(path: Path, spec: tf.TensorSpec) -> tf.TensorSpec:
         bounds = _spec_bounds(spec)
         is_scalar_integer = spec.dtype.is_integer and not spec.shape.rank
-        if is_scalar_integer and bounds and int(bounds[1]) - int(bounds[0]) < _MOST_GUESSED_CATEGORIES:
+        if is_scalar_integer and bounds and int(bounds[1]) - int(bounds[0]) < specs.MOST_GUESSED_CATEGORIES:
             guess = Kind.CATEGORICAL
         else:
             guess = Kind.PIXELS if is_image(spec.shape, spec.dtype.as_numpy_dtype, bounds) else Kind.NUMERIC

@@ -45,7 +45,7 @@ class MixedLayout(Layout, abc.ABC):
         """Returns bool `[..., values]` for each head that `mask` or the observation restricts."""
         given = list((mask if isinstance(mask, Mapping) else self._by_head(mask)).items())
         if isinstance(features, Mapping) and AVAILABLE_ACTIONS in features and FUNCTION in self.table.names:
-            given.append((FUNCTION, features[AVAILABLE_ACTIONS]))
+            given.append((FUNCTION, _newest(features[AVAILABLE_ACTIONS], batch_rank + 1)))
         masks: Masks = {}
         for name, leaf in given:
             if leaf is not None:
@@ -101,6 +101,11 @@ class MixedLayout(Layout, abc.ABC):
         raise SpecError(f"The network's output for the head {name!r} has shape {given}, but it needs {needed}{each}.")
 
 
+def _newest(entry: tf.Tensor, rank: int) -> tf.Tensor:
+    """Returns the last frame of an entry that has one axis more than `rank`, as stacked frames do."""
+    return entry[..., -1] if entry.shape.rank == rank + 1 else entry
+
+
 def _restrict(masks: Masks, name: str, legal: tf.Tensor) -> None:
     masks[name] = masks[name] & legal if name in masks else legal
 
@@ -129,8 +134,8 @@ class AlternativesLayout(MixedLayout):
         masks = super().complete_mask(features, mask, batch_rank)
         if not (isinstance(features, Mapping) and PREVIOUS_FUNCTION in features and self.table.arguments):
             return masks
-        previous = features[PREVIOUS_FUNCTION]
-        if previous.shape[batch_rank:] not in ([], [1]):
+        previous = _newest(features[PREVIOUS_FUNCTION], batch_rank)
+        if previous.shape[batch_rank:] != []:
             raise SpecError(f"{PREVIOUS_FUNCTION!r} has shape {previous.shape[batch_rank:]}, but it needs ().")
         previous = tf.cast(specs.reshape_inner(previous, batch_rank, [1]), tf.int32)
         is_function = tf.equal(previous, np.arange(len(self.table.arguments), dtype=np.int32))

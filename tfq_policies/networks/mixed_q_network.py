@@ -21,6 +21,9 @@ from tfq_policies.networks.mixed_layout import AlternativesLayout, Masks, MixedQ
 from tfq_policies.networks.q_network import output_layer
 from tfq_policies.networks.surface import Embedding, Surface
 
+CONVOLUTIONS = ((16, 3, 1), (16, 3, 1))
+HIDDEN = (128,)
+
 _SURFACES = ("screen", "minimap")
 _COSINES = 64
 
@@ -54,8 +57,8 @@ class MixedQNetwork(network.Network):
         input_tensor_spec: Nest,
         action_spec: Nest,
         function_table: FunctionTable | Mapping[str, Any] | None = None,
-        conv_layer_params: Sequence[Sequence[int]] = ((16, 3, 1), (16, 3, 1)),
-        fc_layer_params: Sequence[int] = (128,),
+        conv_layer_params: Sequence[Sequence[int]] = CONVOLUTIONS,
+        fc_layer_params: Sequence[int] = HIDDEN,
         embedding_size: int = 16,
         activation_fn: Any = tf.keras.activations.relu,
         name: str = "MixedQNetwork",

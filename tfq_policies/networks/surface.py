@@ -23,8 +23,8 @@ def _is_pixels(spec: tf.TensorSpec) -> bool:
 class Embedding(tf.keras.layers.Layer):
     """Projects a nest of leaves `[..., *place]` or `[..., *place, channels]` to `[..., *place, width]`.
 
-    A bounded integer with no channels is a category. Pixels are scaled to 1, other integers are counts,
-    of which the logarithm is taken, and floats stay as they are.
+    A bounded integer with no channels is a category, if it takes few enough values.
+    Pixels are scaled to 1, other integers are counts, of which the logarithm is taken, and floats stay as they are.
     """
 
     def __init__(self, spec: Nest, place_rank: int, width: int) -> None:
@@ -44,10 +44,11 @@ class Embedding(tf.keras.layers.Layer):
         return spec.shape[self._place_rank :].num_elements()
 
     def _categories(self, spec: tf.TensorSpec) -> int:
-        is_plain = spec.dtype.is_integer and hasattr(spec, "minimum") and spec.shape.rank == self._place_rank
-        if specs.kind_of(spec) is Kind.CATEGORICAL or (is_plain and not _is_pixels(spec)):
+        if specs.kind_of(spec) is Kind.CATEGORICAL:
             return int(specs.value_counts(spec).max())
-        return 0
+        is_plain = spec.dtype.is_integer and hasattr(spec, "minimum") and spec.shape.rank == self._place_rank
+        count = int(np.max(spec.maximum)) - int(np.min(spec.minimum)) + 1 if is_plain and not _is_pixels(spec) else 0
+        return count if count <= specs.MOST_GUESSED_CATEGORIES else 0
 
     def call(self, values: Nest) -> tf.Tensor:
         numbers, vectors = [], []
