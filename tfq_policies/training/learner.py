@@ -214,7 +214,7 @@ class Learner(tf.Module):
             epsilon = tf.where(is_warming, 1.0, assembly.scheduled(config.epsilon, steps))
             return (*exploration.choose(value, epsilon, seed), epsilon)
         temperature = assembly.scheduled(config.temperature, steps)
-        warm = exploration.sample(exploration.boltzmann(value, temperature), randomness.fold(seed, 0))
+        warm = exploration.sample(value, exploration.boltzmann(value, temperature), randomness.fold(seed, 0))
         action = specs.where_rows(is_warming, exploration.choose(value, 1.0, seed)[0], warm)
         pairs = zip(tf.nest.flatten(action), tf.nest.flatten(value.greedy_actions), strict=True)
         differs = [tf.reshape(tf.not_equal(*pair), [self.lane_count, -1]) for pair in pairs]
