@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -12,7 +13,7 @@ from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import TimeStep, Trajectory
 from tf_agents.utils import common, eager_utils, nest_utils
 
-from tfq_policies.agents import td, updates
+from tfq_policies.agents import replicas, td, updates
 from tfq_policies.core import compilation, losses, masking, randomness
 from tfq_policies.core.specs import Nest
 from tfq_policies.errors import ConfigError, SpecError
@@ -38,7 +39,7 @@ class DqnAgent(tf_agent.TFAgent):
     """Stock's `DqnAgent`, compiled with XLA, for any action spec and head.
 
     Returns stop at the end of an episode, a recurrent network may use `n_step_update`, and an update that
-    is not finite changes nothing.
+    is not finite changes nothing. Under a `tf.distribute` strategy, the replicas take the step of their joined batch.
 
     Args:
         head: Which action value the network's output forms; by default the network's own, or Q-values.
@@ -134,8 +135,14 @@ class DqnAgent(tf_agent.TFAgent):
         self.update_count = common.create_variable("update_count", 0)
         if optimizer is not None and q_network.trainable_weights:
             updates.create_optimizer_variables(optimizer, q_network.trainable_weights)
-        step = self._step if jit_compile is False else compilation.compiled(self._step, jit_compile)
-        self._compiled_step = functools.partial(step)  # Not tracked, which keeps traces out of a SavedModel.
+
+        def compiled(function: Callable[..., Update]) -> Callable[..., Update]:
+            # A partial is not tracked, which keeps traces out of a SavedModel.
+            return functools.partial(function if jit_compile is False else compilation.compiled(function, jit_compile))
+
+        self._compiled_step = compiled(lambda window, weights: self._step(self.differentiate, window, weights))
+        # Replicas cannot meet inside a nested function, so only what each does alone is compiled.
+        self._replica_step = functools.partial(self._step, compiled(self.differentiate))
 
     def _initialize(self) -> None:
         # An agent that has been restored keeps its target network.
@@ -144,43 +151,80 @@ class DqnAgent(tf_agent.TFAgent):
     def update_target(self, times: tf.Tensor, tau: float | None = None) -> None:
         """Applies `times` updates, perhaps none, to the target network."""
         tau = self._target_update_tau if tau is None else tau
-        updates.track(self._target_q_network.variables, self._q_network.variables, tau, times)
+        networks = (self._target_q_network.variables, self._q_network.variables)
+        replicas.once(functools.partial(updates.track, *networks, tau), times)
 
     def learn(self, window: Trajectory, weights: tf.Tensor | None = None, state: Nest = ()) -> Update:
         """Takes one gradient step, without checks, summaries, target updates or compilation of its own.
 
         This is for building into a larger graph. A recurrent network starts each window from `state`.
         """
+        return self._learn(self.differentiate, window, weights, state)
+
+    def differentiate(self, window: Trajectory, weights: tf.Tensor | None = None, state: Nest = ()) -> Update:
+        """The first half of `learn`: the gradient of each trainable weight, or None, and whether the loss is finite."""
         variables = self._q_network.trainable_weights
         if not variables:
             raise SpecError("No variables in the agent's q_network.")
-        before = updates.Snapshot([*self._q_network.variables, *self._optimizer.variables()])
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(variables)
             info, parts = self._window_loss(window, weights, state, True, self._td_loss())
-        found = [
-            pair for pair in zip(tape.gradient(info.loss, variables), variables, strict=True) if pair[0] is not None
-        ]
-        gradients = [tf.convert_to_tensor(gradient) for gradient, _ in found]
-        gradients, norm = updates.clip(gradients, self._gradient_clipping, self._max_gradient_norm)
-        is_finite = tf.math.is_finite(info.loss) & tf.math.is_finite(norm)
-        clipped = {variable.ref(): gradient for gradient, (_, variable) in zip(gradients, found, strict=True)}
-        self._optimizer.apply_gradients([(gradient, variable.deref()) for variable, gradient in clipped.items()])
-        before.restore_unless(is_finite)
-        self.update_count.assign_add(tf.cast(is_finite, self.update_count.dtype))
-        return Update(info, parts, is_finite, [clipped.get(variable.ref()) for variable in variables])
+        found = tape.gradient(info.loss, variables)
+        gradients = [None if gradient is None else tf.convert_to_tensor(gradient) for gradient in found]
+        return Update(info, parts, tf.math.is_finite(info.loss), gradients)
 
-    def _step(self, window: Trajectory, weights: tf.Tensor | None) -> Update:
-        update = self.learn(window, weights)
-        self.train_step_counter.assign_add(tf.cast(update.is_finite, self.train_step_counter.dtype))
+    def descend(
+        self, gradients: list[tf.Tensor | None], is_finite: tf.Tensor, before: updates.Snapshot | None = None
+    ) -> tuple[list[tf.Tensor | None], tf.Tensor]:
+        """The second half: clips and applies the gradients, unless they or the loss are not finite. Returns both."""
+        before = before or replicas.once(self._snapshot)
+        variables = self._q_network.trainable_weights
+        found = {place: gradient for place, gradient in enumerate(gradients) if gradient is not None}
+        values, norm = updates.clip(list(found.values()), self._gradient_clipping, self._max_gradient_norm)
+        clipped = dict(zip(found, values, strict=True))
+        is_finite &= tf.math.is_finite(norm)
+        replicas.apply_gradients(self._optimizer, [(gradient, variables[place]) for place, gradient in clipped.items()])
+
+        def settle(is_finite: tf.Tensor) -> None:
+            before.restore_unless(is_finite)
+            self.update_count.assign_add(tf.cast(is_finite, self.update_count.dtype))
+
+        replicas.once(settle, is_finite)
+        return [clipped.get(place) for place in range(len(variables))], is_finite
+
+    def learned_variables(self) -> list[tf.Variable]:
+        """Returns everything that updates change: both networks, the optimizer and the count."""
+        networks = [*self._q_network.variables, *self._target_q_network.variables]
+        return [*networks, *self._optimizer.variables(), self.update_count]
+
+    def _snapshot(self) -> updates.Snapshot:
+        return updates.Snapshot([*self._q_network.variables, *self._optimizer.variables()])
+
+    def _learn(
+        self, differentiate: Callable[..., Update], window: Trajectory, weights: tf.Tensor | None, state: Nest
+    ) -> Update:
+        before = replicas.once(self._snapshot)  # Already the forward pass may move batch normalisation's averages.
+        info, parts, is_finite, gradients = differentiate(window, weights, state)
+        if replicas.is_replica():
+            gradients, is_finite = replicas.join(gradients, is_finite, tf.shape(window.step_type)[0])
+        gradients, is_finite = self.descend(gradients, is_finite, before)
+        return Update(info, parts, is_finite, gradients)
+
+    def _step(self, differentiate: Callable[..., Update], window: Trajectory, weights: tf.Tensor | None) -> Update:
+        update = self._learn(differentiate, window, weights, ())
+        replicas.once(self._count_step, update.is_finite)
+        return update if self.summarize_grads_and_vars else update._replace(gradients=[])
+
+    def _count_step(self, is_finite: tf.Tensor) -> None:
+        self.train_step_counter.assign_add(tf.cast(is_finite, self.train_step_counter.dtype))
         if self._target_update_period is not None:
             is_due = tf.equal(self.update_count % tf.cast(self._target_update_period, self.update_count.dtype), 0)
-            self.update_target(tf.cast(is_due & update.is_finite, tf.int64))
-        return update if self.summarize_grads_and_vars else update._replace(gradients=[])
+            self.update_target(tf.cast(is_due & is_finite, tf.int64))
 
     def _train(self, experience: Nest, weights: tf.Tensor | None) -> tf_agent.LossInfo:
         weights = None if weights is None else tf.convert_to_tensor(weights, dtype_hint=tf.float32)
-        update = self._compiled_step(self._as_window(experience), weights)
+        step = self._replica_step if replicas.is_replica() else self._compiled_step
+        update = step(self._as_window(experience), weights)
         if not compilation.in_xla():
             checked = tf.where(update.is_finite, 0.0, math.nan)
             tf.debugging.check_numerics(checked, "Loss is inf or nan, or its gradient is. The weights are unchanged")
@@ -212,7 +256,7 @@ class DqnAgent(tf_agent.TFAgent):
     ) -> tuple[tf_agent.LossInfo, dict[str, tf.Tensor]]:
         if self._is_recurrent and not tf.nest.flatten(state):
             state = self._q_network.get_initial_state(masking.size(window.step_type, 0))
-        seed = randomness.fold(tf.constant([self._seed, 0], tf.int64), self.update_count)
+        seed = randomness.for_replica(randomness.fold(tf.constant([self._seed, 0], tf.int64), self.update_count))
         n_step = self._n_step_update if self._is_recurrent else (window.step_type.shape[1] or 1) - 1
         errors = td_loss(window, n_step or self._n_step_update, state, training, seed)
         each = tf.reduce_sum(errors.loss, axis=1) if self._is_recurrent else errors.loss

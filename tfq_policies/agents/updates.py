@@ -12,7 +12,9 @@ def create_optimizer_variables(optimizer: Any, variables: Sequence[tf.Variable])
     def step() -> None:
         optimizer.apply_gradients([(tf.zeros_like(variable), variable) for variable in variables])
 
-    tf.function(step, autograph=False).get_concrete_function()
+    strategy = tf.distribute.get_strategy()
+    in_scope = tf.distribute.in_cross_replica_context()
+    tf.function((lambda: strategy.run(step)) if in_scope else step, autograph=False).get_concrete_function()
 
 
 def clip(

@@ -25,6 +25,13 @@ def fold(seed: tf.Tensor, stream: int | tf.Tensor) -> tf.Tensor:
     return tf.cast(seed, tf.int64) * scale + tf.constant([1, 0], tf.int64) * (tf.cast(stream, tf.int64) + 1)
 
 
+def for_replica(seed: tf.Tensor) -> tf.Tensor:
+    """Returns a stream of this replica's own inside `strategy.run`, and otherwise `seed` itself."""
+    if not tf.distribute.has_strategy() or tf.distribute.in_cross_replica_context():
+        return seed
+    return fold(seed, tf.distribute.get_replica_context().replica_id_in_sync_group)
+
+
 def is_stateful(seed: Seed) -> bool:
     """Says whether `seed` asks for TensorFlow's stateful generator, as None and an int do in TFP."""
     return seed is None or isinstance(seed, numbers.Integral)
@@ -33,7 +40,8 @@ def is_stateful(seed: Seed) -> bool:
 def as_seed(seed: Seed) -> tf.Tensor:
     """Returns a stateless seed as it is, and draws a fresh one on each call for None or an int."""
     if is_stateful(seed):
-        return tf.random.uniform([2], maxval=tf.int64.max, dtype=tf.int64, seed=seed)
+        # Workers that set the same global seed would otherwise draw alike.
+        return for_replica(tf.random.uniform([2], maxval=tf.int64.max, dtype=tf.int64, seed=seed))
     seed = tf.convert_to_tensor(seed, dtype_hint=tf.int64)
     if not seed.dtype.is_integer or not seed.shape.is_compatible_with([2]):
         raise SpecError(f"A seed is None, an int or two integers, but got {seed.dtype.name} of shape {seed.shape}.")
