@@ -21,5 +21,9 @@ class DivergenceError(TfqError, FloatingPointError):
     """An update had a loss or gradient that is not finite, and was not applied."""
 
 
+class ClusterError(TfqError, ConnectionError):
+    """Another process of a distributed run cannot be started or reached, or has been lost."""
+
+
 class RunFolderError(TfqError, RuntimeError):
     """A run folder, checkpoint or export cannot be read or written as asked."""

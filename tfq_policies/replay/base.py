@@ -80,6 +80,11 @@ class FrameBuffer(replay_buffer.ReplayBuffer):
         if frame_stack > 1 and not self._frames.has_episodes:
             raise SpecError("frame_stack needs a data_spec that is a Trajectory.")
 
+    @property
+    def frames(self) -> Frames:
+        """The stored frames, to read by lane and time."""
+        return self._frames
+
     def add(self, items: Nest, active: tf.Tensor) -> None:
         """Stores one frame for each environment that is `active`, without checks, for use in a larger graph."""
         self._note(self._frames.add(items, active), active)

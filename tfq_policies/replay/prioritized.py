@@ -69,6 +69,10 @@ class PrioritizedReplayBuffer(FrameBuffer):
     def can_sample(self, num_steps: int) -> tf.Tensor:
         return self._tree.total > 0
 
+    def smallest_probability(self) -> tf.Tensor:
+        """Returns the chance of the least likely transition, which has the largest importance weight."""
+        return self._tree.smallest / self._tree.total
+
     def _draw(self, count: int, num_steps: int, seed: tf.Tensor) -> Draw:
         if num_steps > 1 and not self._frames.has_episodes:
             raise SpecError("A prioritized replay serves windows only if its data_spec is a Trajectory.")

@@ -13,14 +13,14 @@ from tf_agents.policies import tf_policy
 
 from tfq_policies.config import Config
 from tfq_policies.environments.lanes import Lanes, Source, can_copy, open_lanes
-from tfq_policies.errors import DivergenceError, EnvironmentFault, RunFolderError
+from tfq_policies.errors import ClusterError, DivergenceError, EnvironmentFault, RunFolderError
 from tfq_policies.training import evaluation, resuming
 from tfq_policies.training.archive import Archive, FolderArchive
 from tfq_policies.training.best_policy import BestPolicy
 from tfq_policies.training.evaluation import Evaluator
 from tfq_policies.training.interruption import Interruption, Slices
 from tfq_policies.training.learner import Learner
-from tfq_policies.training.loops import HostLoop, loop_for
+from tfq_policies.training.loops import HostLoop, Loop, loop_for
 from tfq_policies.training.metrics import Report
 from tfq_policies.training.run_folder import RunFolder
 
@@ -68,15 +68,27 @@ def train(
         KeyboardInterrupt: Ctrl-C or SIGTERM arrived, and a checkpoint has been written.
     """
     folder = None if out is None else RunFolder(out)
-    config = resuming.choose_config(env, config, settings, folder, resume)
+    return run(env, resuming.choose_config(env, config, settings, folder, resume), folder, resume, on_report)
+
+
+def run(
+    env: Source,
+    config: Config,
+    folder: RunFolder | None,
+    resume: bool,
+    on_report: Callable[[Report], object] | None,
+    make_learner: Callable[..., Learner] = Learner,
+    make_loop: Callable[..., Loop] = loop_for,
+) -> Result:
+    """Is `train` once the settings are chosen. A distributed run brings a learner and a loop of its own."""
     with contextlib.ExitStack() as stack:
         lanes = stack.enter_context(contextlib.closing(open_lanes(env, config.num_envs, config.seed)))
-        learner = Learner(config, lanes.observation_spec, lanes.action_spec, lanes.size)
+        learner = make_learner(config, lanes.observation_spec, lanes.action_spec, lanes.size)
         best = BestPolicy(learner.policy)
         evaluator = _evaluator(env, learner, lanes, stack) if config.eval_steps else None
         archive = FolderArchive(folder, learner, best, lanes) if folder else Archive()
         stack.callback(archive.close)
-        job = Job(learner, lanes, evaluator, best, archive, on_report, resume)
+        job = Job(learner, lanes, evaluator, best, archive, on_report, resume, make_loop)
         archive.begin(env if isinstance(env, str) else None)
         job.run()
     best.load()
@@ -107,13 +119,14 @@ class Job:
         archive: Archive,
         on_report: Callable[[Report], object] | None = None,
         resume: bool = False,
+        make_loop: Callable[..., Loop] = loop_for,
     ) -> None:
         self._learner, self._lanes, self._evaluator, self._best = learner, lanes, evaluator, best
         self._archive, self._on_report, self._config = archive, on_report, learner.config
         note = archive.restore() if resume else None
         self.steps = self._saved_steps = note.steps if note else 0
         self._reported_steps = note.reported_steps if note else 0
-        self._loop = loop_for(learner, lanes)
+        self._loop = make_loop(learner, lanes)
         if note:
             self._start_new_episodes()
         self._interruption = Interruption()
@@ -129,7 +142,7 @@ class Job:
             try:
                 self._train()
                 self._finish()
-            except KeyboardInterrupt:
+            except (KeyboardInterrupt, ClusterError):
                 self._save()
                 raise
             except (EnvironmentFault, DivergenceError) as fault:

@@ -222,6 +222,11 @@ class Learner(tf.Module):
 
     def _learn(self) -> tf.Tensor:
         """Brings the target network and the updates up to the clock. Says whether every update was finite."""
+        due = self._catch_up()
+        return repeat(due * tf.cast(self.replay.can_sample(self._window), tf.int64), self._update)
+
+    def _catch_up(self) -> tf.Tensor:
+        """Brings the target network up to the clock, and returns the number of updates that have fallen due."""
         config, ledger, steps = self.config, self.ledger, self.clock()
         # Nothing reads the target network or changes the online one between rounds, so this is never late.
         target_updates = steps // config.target_update_steps - tf.cast(ledger.target_updates, tf.int64)
@@ -229,8 +234,7 @@ class Learner(tf.Module):
         rounds = steps // config.steps_per_round - max(config.learning_starts - 1, 0) // config.steps_per_round
         rounds = tf.maximum(rounds - tf.cast(ledger.rounds, tf.int64), 0)
         self._count(rounds=rounds, target_updates=target_updates)
-        can_learn = tf.cast(self.replay.can_sample(self._window), tf.int64)
-        return repeat(rounds * config.updates_per_round * can_learn, self._update)
+        return rounds * config.updates_per_round
 
     def _update(self) -> tf.Tensor:
         seed = self._seed(_SAMPLING, self.agent.update_count)
