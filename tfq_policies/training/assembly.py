@@ -121,8 +121,14 @@ def _within_memory() -> Iterator[None]:
             memory.require(_COPIES_OF_A_WEIGHT * sum(sizes), "Training this network", "Make its layers smaller.")
         return next_creator(**keywords)
 
-    with tf.variable_creator_scope(create):
-        yield
+    try:
+        with tf.variable_creator_scope(create):
+            yield
+    except ConfigError as error:
+        # Keras raises a copy, with the layer's arguments wrapped around the message.
+        if isinstance(error.__context__, ConfigError):
+            raise error.__context__ from None
+        raise
 
 
 def _network(config: Config, inputs: Preprocessing, action_spec: Nest, head: heads.Head) -> Network:
