@@ -27,3 +27,8 @@ class ClusterError(TfqError, ConnectionError):
 
 class RunFolderError(TfqError, RuntimeError):
     """A run folder, checkpoint or export cannot be read or written as asked."""
+
+
+def cause_of(message: str) -> str:
+    """Returns the end of a TensorFlow operation's message, without the name of the operation and of its files."""
+    return message.partition("\n")[0].rpartition("}} ")[2].partition(" [Op:")[0].rpartition("; ")[2].rstrip(". ")

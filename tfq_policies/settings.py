@@ -1,5 +1,7 @@
 """Declares, checks, reads and writes the fields of `Config`."""
 
+import ast
+import contextlib
 import copy
 import dataclasses
 import difflib
@@ -21,13 +23,17 @@ _LARGEST_COUNT = 2**53
 
 def setting(default: Any, doc: str, low: float = -sys.float_info.max, high: float = sys.float_info.max) -> Any:
     """Declares a field. Each number in its value, but for a schedule's length, lies from `low` to `high`."""
-    return dataclasses.field(default_factory=lambda: copy.copy(default), metadata={"doc": doc, "range": (low, high)})
+    metadata = {"doc": doc, "range": (low, high)}
+    is_hashable = not isinstance(default, Mapping)
+    return dataclasses.field(default_factory=lambda: copy.copy(default), hash=is_hashable, metadata=metadata)
 
 
 def check_keys(cls: Any, values: Mapping[str, Any]) -> None:
     """Refuses a key that is not a field, and suggests the nearest."""
     known = [field.name for field in dataclasses.fields(cls)]
     for key in (key for key in values if key not in known):
+        if isinstance(values[key], Mapping) and set(values[key]) & set(known):
+            raise ConfigError(f"Settings are flat keys. Remove the [{key}] heading.")
         nearest = difflib.get_close_matches(key.lower(), known, n=1, cutoff=0.5)
         raise ConfigError(f"Unknown setting {key!r}." + (f" Did you mean {nearest[0]!r}?" if nearest else ""))
 
@@ -39,9 +45,11 @@ def checked(field: dataclasses.Field, value: Any) -> Any:
         if callable(value):
             return value
         kind = str
-    value = value.tolist() if hasattr(value, "tolist") else value
+    value = _without_numpy(value)
     if kind is Schedule and isinstance(value, Mapping) and set(value) == {"start", "end", "length"}:
         value = (value["start"], value["end"], value["length"])
+    if kind == tuple[int, ...] and isinstance(value, int):
+        value = (value,)
     try:
         value = msgspec.convert(value, kind, strict=False)
     except msgspec.ValidationError:
@@ -57,6 +65,12 @@ def checked(field: dataclasses.Field, value: Any) -> Any:
                 f"{field.name} must be {describe_range(low, top if number > top else high)}, but is {value}."
             )
     return value
+
+
+def _without_numpy(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_without_numpy(item) for item in value]
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _numbers(value: Any) -> Iterator[float]:
@@ -103,14 +117,14 @@ def read(path: Path) -> dict[str, Any]:
 
 
 def parse_assignment(text: str) -> tuple[str, Any]:
-    """Splits `key=value`. The value is TOML, or else a string that needs no quotes."""
+    """Splits `key=value`. The value is TOML, a Python literal, or else a string that needs no quotes."""
     key, equals, value = (part.strip() for part in text.partition("="))
     if not equals:
         raise ConfigError(f"A setting is written as KEY=VALUE, but got {text!r}.")
-    try:
-        return key, msgspec.toml.decode(f"value = {value}")["value"]
-    except msgspec.DecodeError:
-        return key, value
+    for parse in (lambda text: msgspec.toml.decode(f"value = {text}")["value"], ast.literal_eval, float):
+        with contextlib.suppress(msgspec.DecodeError, SyntaxError, TypeError, ValueError):
+            return key, parse(value)
+    return key, value
 
 
 def write(values: Mapping[str, Any], path: Path) -> None:

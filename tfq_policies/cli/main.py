@@ -8,6 +8,7 @@ import json
 import os
 import re
 import secrets
+import shlex
 import sys
 import time
 import traceback
@@ -77,16 +78,18 @@ def train(
     from tfq_policies.training import job
 
     startup.allow_local_modules()
+    display = ProgressDisplay(console, chosen.steps)
     try:
-        with ProgressDisplay(console, chosen.steps) as display:
+        with display:
             result = job.train(env, chosen, folder.path, resume=resume, on_report=display)
     except (KeyboardInterrupt, TfqError) as error:
         if isinstance(error, KeyboardInterrupt):
             console.print(str(error) or "Stopped.")
-        for newest in resuming.checkpoints_in(folder.checkpoints)[-1:]:
-            console.print(
-                f"The newest checkpoint is at {int(newest.name):,} steps. Go on with --resume --out {folder.path}"
-            )
+        # A resume that was refused would only be refused again.
+        if display.has_reports or isinstance(error, KeyboardInterrupt):
+            for newest in resuming.checkpoints_in(folder.checkpoints)[-1:]:
+                flags_to_go_on = shlex.join(["--resume", "--out", str(folder.path)])
+                console.print(f"The newest checkpoint is at {int(newest.name):,} steps. Go on with {flags_to_go_on}")
         if isinstance(error, Interrupted):
             raise typer.Exit(128 + error.number) from None
         raise
@@ -126,7 +129,7 @@ def evaluate(
             os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
             from tfq_policies.cli import recording
 
-            recording.record(policy, env, seed, gif)
+            recording.record(policy, env, seed, max_episode_steps, gif)
     low, high = min(result.returns), max(result.returns)
     if as_json:
         summary = {"environment": env, "mean": result.mean, "std": result.std, "min": low, "max": high}

@@ -32,6 +32,10 @@ class ProgressDisplay:
         self._return: float | None = None
         self._shown_at = time.monotonic()
 
+    @property
+    def has_reports(self) -> bool:
+        return bool(self._recent)
+
     def __enter__(self) -> "ProgressDisplay":
         self._bar.start()
         return self

@@ -17,8 +17,8 @@ _LONGEST_SIDE = 600
 _MILLISECONDS_IN_ALL, _QUICKEST_FRAME, _SLOWEST_FRAME = 5_000, 20, 250
 
 
-def record(policy: Policy, env: Source, seed: int, out: Path) -> None:
-    """Writes the first `MOST_STEPS` steps of one episode to `out`."""
+def record(policy: Policy, env: Source, seed: int, max_episode_steps: int, out: Path) -> None:
+    """Writes one episode to `out`, but no more than `MOST_STEPS` steps of it."""
     frames: list[Image.Image] = []
     with contextlib.closing(open_lanes(env, 1, seed, render=True)) as lanes:
 
@@ -27,7 +27,7 @@ def record(policy: Policy, env: Source, seed: int, out: Path) -> None:
             frame.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
             frames.append(frame.quantize(method=Image.Quantize.FASTOCTREE))
 
-        Evaluator(policy, lanes, 1, seed, MOST_STEPS)(capture)
+        Evaluator(policy, lanes, 1, seed, min(max_episode_steps, MOST_STEPS))(capture)
     duration = min(max(_MILLISECONDS_IN_ALL // len(frames), _QUICKEST_FRAME), _SLOWEST_FRAME)
     with atomic.replacing(out) as new:
         frames[0].save(new, "GIF", save_all=True, append_images=frames[1:], duration=duration, loop=0)

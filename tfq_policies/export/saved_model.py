@@ -15,7 +15,7 @@ from tf_agents.trajectories import PolicyStep, TimeStep, time_step_spec
 
 from tfq_policies import atomic
 from tfq_policies.core.specs import Nest
-from tfq_policies.errors import RunFolderError, SpecError
+from tfq_policies.errors import RunFolderError, SpecError, cause_of
 from tfq_policies.export import manifest, signature
 from tfq_policies.export.manifest import Manifest
 from tfq_policies.policies import conversion
@@ -52,7 +52,7 @@ def export_policy(policy: tf_policy.TFPolicy, path: str | os.PathLike[str]) -> N
         try:
             tf.saved_model.save(root, str(folder), function, _NO_GRADIENTS)
         except tf.errors.OpError as error:
-            raise RunFolderError(f"Cannot write {path}: {error.message}") from error
+            raise RunFolderError(f"Cannot write {path}: {cause_of(error.message)}.") from error
         description.write(folder)
 
 

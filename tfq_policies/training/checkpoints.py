@@ -10,7 +10,7 @@ import tensorflow as tf
 from google.protobuf import message
 
 from tfq_policies import atomic
-from tfq_policies.errors import RunFolderError
+from tfq_policies.errors import RunFolderError, cause_of
 from tfq_policies.training import resuming, run_folder
 from tfq_policies.training.resuming import Note
 
@@ -38,7 +38,7 @@ class Checkpoints:
             try:
                 self._state.write(str(new / _PREFIX))
             except tf.errors.OpError as error:
-                raise RunFolderError(f"Cannot write {path}: {cause_of(error)}.") from error
+                raise RunFolderError(f"Cannot write {path}: {cause_of(error.message)}.") from error
             run_folder.write_record(note, new / resuming.NOTE_FILE)
         for old in resuming.checkpoints_in(self._folder)[:-_KEPT]:
             shutil.rmtree(old, ignore_errors=True)
@@ -52,7 +52,7 @@ class Checkpoints:
             try:
                 self._state.read(os.path.join(link, _PREFIX)).expect_partial().assert_consumed()
             except tf.errors.OpError as error:
-                raise resuming.damaged(path, cause_of(error).replace(link, str(path))) from error
+                raise resuming.damaged(path, cause_of(error.message).replace(link, str(path))) from error
             except (IndexError, RuntimeError, message.DecodeError) as error:
                 raise resuming.damaged(path, str(error).replace(link, str(path))) from error
             except (AssertionError, ValueError) as error:
@@ -60,8 +60,3 @@ class Checkpoints:
                 raise RunFolderError(
                     f"The variables in {path} are not those of this network and preprocessor: {cause}"
                 ) from error
-
-
-def cause_of(error: tf.errors.OpError) -> str:
-    """Returns the end of an operation's message, without the name of the operation and of its files."""
-    return error.message.partition("\n")[0].rpartition("}} ")[2].partition(" [Op:")[0].rpartition("; ")[2].rstrip(". ")

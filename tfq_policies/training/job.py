@@ -217,8 +217,11 @@ class Job:
         self.steps = self._saved_steps = int(self._learner.clock())
         try:
             self._archive.checkpoint(self.steps, self._reported_steps, self.seconds)
-        finally:
-            self._archive.export(self.steps)
+        except RunFolderError:
+            with contextlib.suppress(RunFolderError):  # An export is far smaller, and may still fit.
+                self._archive.export(self.steps)
+            raise
+        self._archive.export(self.steps)
 
     def _rescue(self, fault: Exception) -> None:
         """Keeps what is sound. Diverged weights are not, nor is the state of a tensor environment that failed."""

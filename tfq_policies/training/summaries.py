@@ -8,8 +8,8 @@ from pathlib import Path
 import msgspec
 import tensorflow as tf
 
-from tfq_policies.errors import RunFolderError
-from tfq_policies.training import checkpoints, run_folder
+from tfq_policies.errors import RunFolderError, cause_of
+from tfq_policies.training import run_folder
 from tfq_policies.training.metrics import Report
 
 
@@ -48,4 +48,4 @@ class EventFile:
             with run_folder.explained("write", self._path):
                 yield
         except tf.errors.OpError as error:
-            raise RunFolderError(f"Cannot write {self._path}: {checkpoints.cause_of(error)}.") from error
+            raise RunFolderError(f"Cannot write {self._path}: {cause_of(error.message)}.") from error
