@@ -74,6 +74,11 @@ def repeat(times: tf.Tensor, body: Callable[[], tf.Tensor]) -> tf.Tensor:
     )[1]
 
 
+def first_state(window: Trajectory) -> Nest:
+    """Returns the network's state as it was when each of the windows `[B, T]` began."""
+    return tf.nest.map_structure(lambda leaf: leaf[:, 0], window.policy_info)
+
+
 class Learner(tf.Module):
     """An agent with its replay, schedules and clocks. All state is in variables, so a checkpoint of this is whole.
 
@@ -237,11 +242,15 @@ class Learner(tf.Module):
         return rounds * config.updates_per_round
 
     def _update(self) -> tf.Tensor:
-        seed = self._seed(_SAMPLING, self.agent.update_count)
-        window, info = self.replay.sample(self.config.batch_size, self._window, seed)
-        state = tf.nest.map_structure(lambda leaf: leaf[:, 0], window.policy_info)
-        update = self.agent.learn(window, getattr(info, "weights", None), state)
+        window, info = self._sample(self.config.batch_size)
+        update = self.agent.learn(window, getattr(info, "weights", None), first_state(window))
         if isinstance(self.replay, PrioritizedReplayBuffer):
             self.replay.update_priorities(info.ids, update.info.extra.td_error)
-        self._count(updates=update.is_finite, losses=tf.where(update.is_finite, update.info.loss, 0))
-        return update.is_finite
+        return self._count_update(update.info.loss, update.is_finite)
+
+    def _sample(self, rows: int) -> tuple[Trajectory, Nest]:
+        return self.replay.sample(rows, self._window, self._seed(_SAMPLING, self.agent.update_count))
+
+    def _count_update(self, loss: tf.Tensor, is_finite: tf.Tensor) -> tf.Tensor:
+        self._count(updates=is_finite, losses=tf.where(is_finite, loss, 0))
+        return is_finite
