@@ -20,7 +20,8 @@ from rich.console import Console
 from typer import Argument, Option
 
 from tfq_policies import settings
-from tfq_policies.cli import startup
+from tfq_policies.cli import roles, startup
+from tfq_policies.cli.options import Assignments, ConfigFile, EnvId, Expose
 from tfq_policies.cli.progress import ProgressDisplay
 from tfq_policies.errors import EnvironmentFault, TfqError
 from tfq_policies.training import resuming, run_folder
@@ -56,32 +57,42 @@ def _fresh_folder(env: str) -> Path:
 
 @app.command()
 def train(
-    env: Annotated[str, Argument(metavar="ENV", help="A Gymnasium id, module:Id, or xla/NAME.")],
-    config: Annotated[Path | None, Option(metavar="FILE", help="TOML settings, in place of the task's preset.")] = None,
-    assignments: Annotated[
-        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting. May be repeated.")
-    ] = None,
+    env: EnvId,
+    config: ConfigFile = None,
+    assignments: Assignments = None,
     steps: Annotated[str | None, Option(metavar="N", help="Environment steps to train for, in all.")] = None,
     seed: Annotated[str | None, Option(metavar="S", help="The seed of everything random.")] = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="The run's folder; by default a new one in runs/.")] = None,
     resume: Annotated[bool, Option("--resume", help="Go on with the run in --out, with its settings.")] = False,
+    actors: Annotated[int, Option(min=0, metavar="N", help="Start a Reverb server and so many actors as well.")] = 0,
+    server: Annotated[str | None, Option(metavar="HOST:PORT", help="Learn from the actors of this server.")] = None,
+    expose: Expose = False,
 ) -> None:
-    """Train an agent, and export its best policy to DIR/policy."""
+    """Train an agent, and export its best policy to DIR/policy. It joins the cluster in TF_CONFIG, if there is one."""
     flags = [f"{key}={text}" for key, text in (("steps", steps), ("seed", seed)) if text is not None]
     overrides = dict(map(settings.parse_assignment, [*(assignments or ()), *flags]))
+    console, plan = _console(), None
+    if actors or server or os.environ.get("TF_CONFIG"):
+        from tfq_policies.distributed import Plan
+
+        plan = Plan(actors, server, expose, console.print)
+        if plan.is_follower:
+            startup.load_libraries(plan.connect)
+            startup.allow_local_modules()
+            plan.train(env)
+            return
     folder = RunFolder(out or _fresh_folder(env))
     chosen = resuming.choose_config(env, config, overrides, folder if out or not resume else None, resume)
-    console = _console()
     doing = "Resuming" if folder.holds_run() else "There is no run to resume. Training" if resume else "Training"
     console.print(f"{doing} {env} for {chosen.steps:,} steps in {folder.path}")
-    startup.load_libraries()
+    startup.load_libraries(plan.connect if plan else None)
     from tfq_policies.training import job
 
     startup.allow_local_modules()
     display = ProgressDisplay(console, chosen.steps)
     try:
         with display:
-            result = job.train(env, chosen, folder.path, resume=resume, on_report=display)
+            result = (plan or job).train(env, chosen, folder.path, resume=resume, on_report=display)
     except (KeyboardInterrupt, TfqError) as error:
         if isinstance(error, KeyboardInterrupt):
             console.print(str(error) or "Stopped.")
@@ -93,6 +104,7 @@ def train(
         if isinstance(error, Interrupted):
             raise typer.Exit(128 + error.number) from None
         raise
+    assert result is not None
     console.print(f"Trained for {result.steps:,} steps in {result.seconds:.1f} s.")
     if result.best_return is not None:
         console.print(f"The best evaluation was at {result.best_steps:,} steps: return {result.best_return:.2f}.")
@@ -181,6 +193,10 @@ def plot(
     out = out or folders[0] / "curves.png"
     write_plot(folders, out)
     print(f"Wrote {out}")
+
+
+app.command()(roles.serve)
+app.command()(roles.act)
 
 
 def _origin(error: TfqError) -> str:

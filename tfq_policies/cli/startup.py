@@ -7,7 +7,7 @@ import os
 import sys
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from tfq_policies.errors import TfqError
 
@@ -33,8 +33,11 @@ def held_back_stderr() -> Iterator[None]:
             os.dup2(original.fileno(), 2)
 
 
-def load_libraries() -> None:
-    """Sets off each notice that the libraries give once, where nobody sees it. Later errors show as usual."""
+def load_libraries(first: Callable[[], None] | None = None) -> None:
+    """Sets off each notice that the libraries give once, where nobody sees it. Later errors show as usual.
+
+    `first` is called before TensorFlow's first operation.
+    """
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     # The imports make a million objects that live for ever, and collections would visit them again and again.
@@ -45,6 +48,8 @@ def load_libraries() -> None:
             importlib.import_module("tf_agents")
             import tensorflow as tf
 
+            if first:
+                first()
             tf.function(lambda: tf.constant(0), jit_compile=True, autograph=False)()
     finally:
         gc.freeze()

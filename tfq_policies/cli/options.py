@@ -1,0 +1,15 @@
+"""The arguments that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+EnvId = Annotated[str, Argument(metavar="ENV", help="A Gymnasium id, module:Id, or xla/NAME.")]
+ConfigFile = Annotated[Path | None, Option(metavar="FILE", help="TOML settings, in place of the task's preset.")]
+Assignments = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting. May be repeated.")
+]
+Expose = Annotated[
+    bool, Option("--expose", help="Let a server that has no authentication listen on every network interface.")
+]

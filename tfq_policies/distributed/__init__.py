@@ -1,0 +1,5 @@
+"""Training in several processes, on `tf.distribute` or Reverb. A run in one process never imports this package."""
+
+from tfq_policies.distributed.plan import Plan, train
+
+__all__ = ["Plan", "train"]

@@ -1,0 +1,176 @@
+"""Workers that collect apart and update together. The chief runs the job, and the others keep in step with it."""
+
+import contextlib
+import functools
+import hashlib
+import json
+import math
+from collections.abc import Callable
+
+import msgspec
+import numpy as np
+import tensorflow as tf
+
+from tfq_policies.config import Config
+from tfq_policies.distributed import parts
+from tfq_policies.distributed.cluster import Cluster
+from tfq_policies.distributed.worker import Worker
+from tfq_policies.environments.lanes import Lanes, Source, open_lanes
+from tfq_policies.errors import ClusterError, ConfigError
+from tfq_policies.training import faults, job
+from tfq_policies.training.loops import Loop, direct_call, loop_for
+from tfq_policies.training.metrics import Report
+from tfq_policies.training.run_folder import RunFolder
+
+_GOING, _FINISHED, _STOPPED = range(3)
+# What a worker says in each round: its state, new steps, rows of the batch, smallest probability and episode totals.
+_MESSAGE_LENGTH = 7
+_FLOAT = tf.TensorSpec([], tf.float32)
+
+
+class LockstepLoop(Loop):
+    """In each round, every worker plays its share of the steps, then samples its share of each batch."""
+
+    def __init__(self, cluster: Cluster, worker: Worker, lanes: Lanes) -> None:
+        self._cluster, self._worker, config = cluster, worker, worker.config
+        task = json.dumps([parts.describe_task(lanes.observation_spec, lanes.action_spec), lanes.size])
+        if not cluster.agrees_on(hashlib.sha256(task.encode()).digest()):
+            raise ConfigError(f"The workers have different environments. This one's is {task}.")
+        self._copy_from_chief()
+        self._steps = int(worker.clock())
+        if self._steps and lanes.tensor_environment is None:
+            lanes.reset(parts.derived_seed(config.seed, self._steps))
+        # A checkpoint holds only the chief's replay, so after a resume the others fill theirs before they count.
+        self._samples_from = self._steps + config.learning_starts if cluster.rank and self._steps else 0
+        self._rows = len(range(cluster.rank, config.batch_size, cluster.size))
+        self._collect = loop_for(worker, lanes).run
+        self._status = direct_call(worker, worker.status)
+        self._advance = direct_call(worker, worker.advance, *parts.ADVANCE_SPECS)
+        self._gradient = direct_call(worker, functools.partial(worker.gradient, self._rows), _FLOAT, _FLOAT)
+        self._no_gradient = np.zeros(self._gradient.concrete.outputs[0].shape, np.float32)
+        self._descend = direct_call(worker, worker.descend, tf.TensorSpec(self._no_gradient.shape))
+        self._is_between_rounds = True
+
+    def _copy_from_chief(self) -> None:
+        variables = self._worker.shared_variables()
+        values = self._cluster.from_chief(np.concatenate([np.ravel(variable) for variable in variables], dtype=float))
+        ends = np.cumsum([variable.shape.num_elements() for variable in variables])
+        if ends[-1] != len(values):
+            raise ConfigError("This worker's network is not the chief's. Run the same code on every worker.")
+        for variable, value in zip(variables, np.split(values, ends[:-1]), strict=True):
+            variable.assign(value.reshape(variable.shape).astype(variable.dtype.as_numpy_dtype))
+
+    def run(self, until: int) -> int:
+        """Trains for whole rounds. A follower also returns when the chief has finished."""
+        while self._steps < until and self._round():
+            pass
+        return self._steps
+
+    def follow(self) -> None:
+        while self._round():
+            pass
+
+    def leave(self, is_finished: bool) -> None:
+        """Tells the other workers, if they are listening, that this one makes no more rounds."""
+        if self._is_between_rounds:
+            self._exchange(np.array([_FINISHED if is_finished else _STOPPED] + [0.0] * (_MESSAGE_LENGTH - 1)))
+
+    def _exchange(self, message: np.ndarray) -> np.ndarray:
+        self._is_between_rounds = False
+        return self._cluster.gather(message)
+
+    def _own_steps(self) -> int:
+        cluster, config = self._cluster, self._worker.config
+        wanted = min(self._worker.next_round(self._steps), config.steps) - self._steps
+        share = math.ceil(wanted / cluster.size)
+        if self._steps + cluster.size * (share + self._worker.lane_count - 1) <= config.steps:
+            return share
+        return 0 if cluster.rank else wanted  # So the run overshoots its end no more than one process would.
+
+    def _round(self) -> bool:
+        """Plays and learns for one round, unless the chief has finished."""
+        before = self._status([])[0]
+        if (own_steps := self._own_steps()) > 0:
+            self._collect(self._steps + own_steps)
+        clock, can_sample, smallest, *_ = after = self._status([])[0]
+        rows = self._rows if can_sample and self._steps >= self._samples_from else 0
+        own = np.array([_GOING, clock - self._steps, rows, smallest if rows else 0, *(after - before)[3:]])
+        everyone = self._exchange(own)
+        if _STOPPED in everyone[:, 0]:
+            rank = everyone[:, 0].tolist().index(_STOPPED)
+            raise ClusterError(f"Worker {rank} has stopped, and its output says why. Start all again to resume.")
+        if _FINISHED in everyone[:, 0]:
+            return False
+        others = everyone.sum(axis=0) - own
+        due = int(self._advance([np.array(others[1]), others[4:]])[0])
+        self._steps = int(clock + others[1])
+        if (sampling := everyone[everyone[:, 2] > 0]).size:
+            shares = sampling[:, 2] / sampling[:, 2].sum()
+            self._update(due, rows / sampling[:, 2].sum(), (shares * sampling[:, 3]).min())
+        self._is_between_rounds = True
+        return True
+
+    def _update(self, times: int, share: float, smallest: float) -> None:
+        arguments = [np.array(share, np.float32), np.array(smallest, np.float32)]
+        for _ in range(times):
+            total = self._cluster.sum(self._gradient(arguments)[0] if share else self._no_gradient)
+            if not self._descend([total])[0]:
+                faults.report(faults.Fault.DIVERGED, self._steps)
+
+    def check_weights(self) -> str:
+        """Returns a line that names the final weights, which every worker must share."""
+        cluster, digest = self._cluster, self._worker.digest()
+        if not cluster.agrees_on(digest):
+            raise ClusterError(
+                "The workers ended with different weights. Give them the same TensorFlow and the same kind of processor."
+            )
+        return (
+            f"Worker {cluster.rank} of {cluster.size} ended at {self._steps:,} steps with weights {digest.hex()[:16]}."
+        )
+
+
+def _chiefs_config(cluster: Cluster, config: Config) -> Config:
+    """Returns the chief's settings, with a seed for this worker. Code that was given as an object cannot travel."""
+    objects = {key: getattr(config, key) for key in ("network", "preprocessor") if callable(getattr(config, key))}
+    text = cluster.from_chief(np.frombuffer(msgspec.toml.encode(config.to_dict()), np.uint8))
+    if cluster.rank == 0:
+        return config
+    settings = msgspec.toml.decode(text.astype(np.uint8).tobytes())
+    return Config(**settings | objects | {"seed": parts.derived_seed(settings["seed"], cluster.rank)})
+
+
+def train(
+    cluster: Cluster,
+    env: Source,
+    config: Config,
+    folder: RunFolder | None,
+    resume: bool,
+    on_report: Callable[[Report], object] | None,
+    on_notice: Callable[[str], object],
+) -> job.Result | None:
+    """Runs this worker's part. Only the chief evaluates, reports, writes to `folder` and has a result."""
+    parts.require_copies(env)
+    config = _chiefs_config(cluster, config)
+    if config.batch_size < cluster.size:
+        raise ConfigError(f"batch_size is {config.batch_size}, which is too few for {cluster.size} workers to share.")
+    loops: list[LockstepLoop] = []
+
+    def make_loop(worker: Worker, lanes: Lanes) -> LockstepLoop:
+        loops.append(LockstepLoop(cluster, worker, lanes))
+        return loops[0]
+
+    result = None
+    try:
+        if cluster.rank == 0:
+            result = job.run(env, config, folder, resume, on_report, Worker, make_loop)
+        else:
+            with contextlib.closing(open_lanes(env, config.num_envs, config.seed)) as lanes:
+                make_loop(Worker(config, lanes.observation_spec, lanes.action_spec, lanes.size), lanes).follow()
+    except BaseException:
+        with contextlib.suppress(ClusterError):  # The first failure is the one to name.
+            for loop in loops:
+                loop.leave(is_finished=False)
+        raise
+    loops[0].leave(is_finished=True)
+    on_notice(loops[0].check_weights())
+    return result
