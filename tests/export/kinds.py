@@ -8,6 +8,7 @@ from tf_agents.specs import BoundedTensorSpec
 from tf_agents.trajectories import StepType, time_step_spec
 
 from tests.policies.fixtures import SEED, random_step
+from tests.structured.fixtures import OBSERVATION, TABLE, network_policy
 from tfq_policies import (
     BoltzmannRewardPredictionPolicy,
     CategoricalHead,
@@ -66,6 +67,11 @@ KINDS = {
         )
     ),
     "joint": lambda: GreedyPolicy(q(masked(VECTOR, 2, 3), NESTED["move"], head=ScalarHead(joint=True))),
+    "binned": lambda: GreedyPolicy(q(VECTOR, BoundedTensorSpec([2], tf.float32, -1, 2), head=ScalarHead(bins=4))),
+    "function_calls": lambda: GreedyPolicy(network_policy(TABLE.action_spec(), dueling=True)),
+    "alternatives": lambda: GreedyPolicy(
+        network_policy(TABLE.flat_action_spec(), {**OBSERVATION, "previous_function": SHIFTED})
+    ),
     "categorical": lambda: GreedyPolicy(q(masked(VECTOR), SHIFTED, head=CategoricalHead(5))),
     "implicit_quantile": lambda: GreedyPolicy(q(masked(VECTOR), SHIFTED, head=ImplicitQuantileHead(4))),
     "naf": lambda: GreedyPolicy(q(VECTOR, BoundedTensorSpec([2], tf.float32, -1, 2))),

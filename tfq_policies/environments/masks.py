@@ -9,6 +9,7 @@ from gymnasium import Space
 from gymnasium.spaces import MultiBinary
 
 from tfq_policies.core import specs
+from tfq_policies.core.function_table import FUNCTION
 from tfq_policies.environments import spaces
 from tfq_policies.errors import EnvironmentFault, SpecError
 
@@ -16,7 +17,7 @@ from tfq_policies.errors import EnvironmentFault, SpecError
 class _LeafMask:
     """The mask of one action leaf: bool `[*leaf shape, largest count]`, its rows end to end, or its combinations."""
 
-    def __init__(self, space: Space, spec: tf.TensorSpec) -> None:
+    def __init__(self, space: Space, spec: tf.TensorSpec, is_argument: bool) -> None:
         if not spec.dtype.is_integer:
             raise SpecError(f"The environment gives an action mask, but {spec.name!r} is not discrete: {space}.")
         self._name = spec.name
@@ -25,8 +26,10 @@ class _LeafMask:
         self._exists = np.arange(self._counts.max()) < self._counts[..., None]
         self._joint_shape = tuple(self._counts.tolist()) if self._counts.ndim == 1 < self._counts.size else None
         self.flat_size = int(self._counts.sum())
+        # A function's argument (x, y) may have a mask like the screen, indexed (y, x).
+        self._map_shape = tuple(self._counts.tolist()[::-1]) if is_argument and self._counts.shape == (2,) else None
         # Padded, the rows of MultiDiscrete([2, 3]) would look like a mask on its combinations.
-        self._stays_flat = self._joint_shape == self._exists.shape and not self._exists.all()
+        self._stays_flat = self._exists.shape in (self._joint_shape, self._map_shape) and not self._exists.all()
 
     def read(self, mask: Any) -> np.ndarray:
         if mask is None:
@@ -34,7 +37,8 @@ class _LeafMask:
         if self._counts.ndim and isinstance(mask, tuple | list) and self._is_one_row_an_element(mask):
             mask = np.concatenate(_rows(mask))
         given = np.asarray(mask)
-        if given.shape == self._joint_shape or (given.shape == self._exists.shape and not self._counts.ndim):
+        is_whole = given.shape in (self._joint_shape, self._map_shape)
+        if is_whole or (given.shape == self._exists.shape and not self._counts.ndim):
             return given.astype(bool)
         if given.shape == self._exists.shape:
             return given.astype(bool) & self._exists
@@ -74,8 +78,10 @@ class MaskReader:
     def __init__(self, action_space: Space, example: Any) -> None:
         """`example` is a mask from the environment. It decides whether masks are on combinations."""
         action_spec = spaces.action_spec(action_space)
+        is_call = isinstance(action_spec, Mapping) and FUNCTION in action_spec
         self._leaves = {
-            path: _LeafMask(leaf, spaces.select(action_spec, path)) for path, leaf in spaces.leaves(action_space)
+            path: _LeafMask(leaf, spaces.select(action_spec, path), is_call)
+            for path, leaf in spaces.leaves(action_space)
         }
         self._is_nested = () not in self._leaves
         # A flat mask follows the order of the space, in which keys need not be sorted.

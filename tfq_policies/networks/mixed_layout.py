@@ -64,10 +64,12 @@ class MixedLayout(Layout, abc.ABC):
         shape, size = self.table.shape(name), self.table.size(name)
         if given.rank == 0 and mask.shape.rank == batch_rank:
             return mask[..., None] & np.ones(size, bool)
-        if len(shape) == 2 and given != shape and given == (2, max(shape)):  # Gymnasium's rows, for x and for y.
-            mask = mask[..., 1, : shape[0], None] & mask[..., 0, None, : shape[1]]
-        elif given not in (shape, (size,)):
-            raise SpecError(f"The action mask of the head {name!r} has shape {given}, but it needs {shape}.")
+        if given not in (shape, (size,)):
+            if len(shape) == 1 or given not in ((2, max(shape)), (sum(shape),)):
+                raise SpecError(f"The action mask of the head {name!r} has shape {given}, but it needs {shape}.")
+            # Gymnasium's rows for x and for y, padded or end to end.
+            x, y = tf.unstack(mask, axis=-2) if given.rank == 2 else tf.split(mask, shape[::-1], axis=-1)
+            mask = y[..., : shape[0], None] & x[..., None, : shape[1]]
         return specs.reshape_inner(mask, batch_rank, [size])
 
     def _outputs(self, outputs: Nest) -> dict[str, Any]:

@@ -106,7 +106,7 @@ class BeaconAlternatives(Beacon):
     def __init__(self, height: int = 32, width: int = 32) -> None:
         super().__init__(height, width)
         self.action_spec = self.function_table.flat_action_spec()
-        self.observation_spec[specs.OBSERVATION][PREVIOUS_FUNCTION] = BoundedTensorSpec([], tf.int32, -1, MOVE)
+        self.observation_spec[specs.OBSERVATION][PREVIOUS_FUNCTION] = _category([], MOVE, first=-1)
 
     def step(self, state: State, action: Nest, seed: tf.Tensor) -> tuple[State, tf.Tensor, tf.Tensor]:
         chosen = self.function_table.decode(action)
@@ -130,8 +130,9 @@ class BeaconAlternatives(Beacon):
         return tf.where(observation[specs.OBSERVATION][PREVIOUS_FUNCTION] < 0, function, point)
 
 
-def _category(shape: list[int], last: int) -> BoundedTensorSpec:
-    return BoundedTensorSpec(shape, tf.uint8, 0, last, specs.Kind.CATEGORICAL.label(specs.OBSERVATION))
+def _category(shape: list[int], last: int, first: int = 0) -> BoundedTensorSpec:
+    dtype = tf.int32 if first < 0 else tf.uint8
+    return BoundedTensorSpec(shape, dtype, first, last, specs.Kind.CATEGORICAL.label(specs.OBSERVATION))
 
 
 def _covers(centre: tf.Tensor, point: tf.Tensor) -> tf.Tensor:
