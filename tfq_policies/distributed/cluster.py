@@ -74,7 +74,8 @@ def join() -> Cluster:
         raise ConfigError("A worker trains on one device. Give each a single GPU, with CUDA_VISIBLE_DEVICES.")
 
     def reduce(values: tf.Tensor) -> tf.Tensor:
-        return strategy.run(lambda: tf.distribute.get_replica_context().all_reduce("SUM", values))
+        # The identity gives the argument a device.
+        return strategy.run(lambda: tf.distribute.get_replica_context().all_reduce("SUM", tf.identity(values)))
 
     @functools.cache
     def traced(length: int, dtype: np.dtype) -> DirectCall:

@@ -122,7 +122,7 @@ class LockstepLoop(Loop):
         cluster, digest = self._cluster, self._worker.digest()
         if not cluster.agrees_on(digest):
             raise ClusterError(
-                "The workers ended with different weights. Give them the same TensorFlow and the same kind of processor."
+                "The workers ended with different weights. Give them the same TensorFlow and kind of processor."
             )
         return (
             f"Worker {cluster.rank} of {cluster.size} ended at {self._steps:,} steps with weights {digest.hex()[:16]}."

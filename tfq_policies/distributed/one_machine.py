@@ -52,7 +52,7 @@ def train(
         serving = stack.enter_context(_child("serve", *task, "--port", str(port), "--expose"))
         role = ("act", *task, "--server", address, "--actors", str(actors))
         acting = {index: stack.enter_context(_child(*role, "--index", str(index))) for index in range(actors)}
-        on_notice(f"The server is at {address}. More actors can join with: tfq-policies act {env} --server {address}")
+        on_notice(f"The server is at {address}, and on every other network interface.")
 
         def watch() -> None:
             if serving.poll() is not None:
