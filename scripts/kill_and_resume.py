@@ -4,7 +4,8 @@
 
 Each attempt is a new process that calls `train(resume=True)`. To save time, it is forked from one that has imported the
 libraries and done nothing else. A fifth of the kills fall during start-up, when the folder is restored and rewritten.
-The rest fall after the first new row of metrics. Checkpoints are so frequent that many kills land in a write.
+The rest fall a random time after a random number of new rows of metrics. Checkpoints are frequent, so that some kills
+land in a write.
 """
 
 import argparse
@@ -30,14 +31,14 @@ CONFIG = tfq.Config(
     learning_starts=200,
     learning_rate=(1e-3, 1e-4, 50_000),
     replay_capacity=5_000,
-    eval_steps=2_000,
+    eval_steps=5_000,
     eval_episodes=2,
-    checkpoint_steps=1_000,
+    checkpoint_steps=500,
     report_steps=250,
 )
 ENDLESS = 10**9
 START_UP_SHARE = 0.2
-LONGEST_LIFE_SECONDS = 1.5
+MOST_ROWS, LONGEST_DELAY_SECONDS = 6, 0.4
 PATIENCE_SECONDS = 300
 
 
@@ -54,19 +55,19 @@ def newest_step(run: Path) -> int:
     return max((int(path.name) for path in resuming.checkpoints_in(run / "checkpoints")), default=0)
 
 
-def kill_once(run: Path, delay: float, after_report: bool) -> float | None:
-    """Resumes the run and kills it. Returns the seconds until its first row of metrics, if it waited for that."""
-    context, expected = multiprocessing.get_context("forkserver"), newest_step(run) + CONFIG.report_steps
+def kill_once(run: Path, rows: int, delay: float) -> float | None:
+    """Resumes the run, and kills it `delay` seconds after so many rows. Returns the seconds that the first took."""
+    context, resumed_at = multiprocessing.get_context("forkserver"), newest_step(run)
     reports, sender = context.Pipe(duplex=False)
     process = context.Process(target=attempt, args=(run, ENDLESS, sender))
     process.start()
     started, start_up = time.monotonic(), None
     sender.close()
     try:
-        if after_report:
+        for row in range(1, rows + 1):
             require(reports.poll(PATIENCE_SECONDS), "a resumed run hangs")
-            start_up = time.monotonic() - started
-            require(reports.recv() == expected, "a run did not go on from its newest checkpoint")
+            start_up = start_up or time.monotonic() - started
+            require(reports.recv() == resumed_at + row * CONFIG.report_steps, "a run did not go on from its checkpoint")
         time.sleep(delay)
     except EOFError:
         require(False, "a run did not resume")
@@ -113,8 +114,8 @@ def main() -> None:
         for number in range(1, options.kills + 1):
             leftovers = set(killed.rglob("*.partial"))
             is_early = start_up is not None and moments.random() < START_UP_SHARE
-            delay = moments.uniform(0, start_up if is_early else LONGEST_LIFE_SECONDS)
-            start_up = kill_once(killed, delay, after_report=not is_early) or start_up
+            delay = moments.uniform(0, start_up if is_early else LONGEST_DELAY_SECONDS)
+            start_up = kill_once(killed, 0 if is_early else moments.randint(1, MOST_ROWS), delay) or start_up
             place = "start-up" if is_early else "training or evaluation"
             for leftover in set(killed.rglob("*.partial")) - leftovers:
                 place = "writing " + ("a checkpoint" if leftover.parent != killed else leftover.name[1:-41])

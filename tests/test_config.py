@@ -43,6 +43,7 @@ class ConfigTest(modes.TestCase):
         (TEXT.encode("utf-16"), "is not UTF-8"),
         ("seed = 1\nsteps: 5", "not valid TOML.*line 2"),
         ("steps = 1\nsteps = 2\n", "not valid TOML.*line 2"),
+        ("steps =\N{NO-BREAK SPACE}5", r"not valid TOML.*'steps =\\xa05'"),
         ("learningrate = 0.1", "Unknown setting 'learningrate'. Did you mean 'learning_rate'"),
         ("GAMMA = 0.1", "Did you mean 'gamma'"),
         ("[train]\nsteps = 5", r"\[train\] heading"),

@@ -5,6 +5,7 @@ import contextlib
 import copy
 import dataclasses
 import difflib
+import re
 import sys
 import typing
 from collections.abc import Iterator, Mapping
@@ -107,13 +108,17 @@ def describe_range(low: float, high: float) -> str:
 def read(path: Path) -> dict[str, Any]:
     """Returns the keys of a TOML file."""
     try:
-        return msgspec.toml.decode(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        return msgspec.toml.decode(text)
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise ConfigError(f"{path} is not UTF-8 text. Save it with that encoding.") from None
     except msgspec.DecodeError as error:
-        raise ConfigError(f"{path} is not valid TOML: {error}.") from None
+        # The line's repr shows what the eye misses, such as a no-break space.
+        place = re.search(r"at line (\d+)", str(error))
+        line = ": " + repr(text.split("\n")[int(place[1]) - 1][:100]) if place else ""
+        raise ConfigError(f"{path} is not valid TOML: {error}{line}.") from None
 
 
 def parse_assignment(text: str) -> tuple[str, Any]:
