@@ -23,8 +23,7 @@ class Library:
 
 
 LIBRARIES = {
-    # Ours runs as it comes.
-    OURS: Library("tfq_policies", ("tensorflow",), ("default",), is_in_peer_environment=False),
+    OURS: Library("tfq_policies", ("tensorflow",), ("default", "one"), is_in_peer_environment=False),
     "tf_agents": Library("TF-Agents", ("tf-agents",), ("default", "pinned"), is_in_peer_environment=False),
     "sb3": Library("Stable-Baselines3", ("stable-baselines3", "torch"), ("default", "one")),
     "sbx": Library("SBX", ("sbx-rl", "jax"), ("default", "pinned")),

@@ -55,8 +55,11 @@ def leaf_spec(shape: Sequence[int], dtype: Any, bounds: tuple[Any, Any] | None, 
     else:
         low, high = map(np.asarray, bounds)
     low, high = (bound.flat[0] if np.unique(bound).size == 1 else bound for bound in (low, high))
+    # Stock networks are built on a sample of the spec, and the sampler of integers is particular about bounds.
+    if dtype != np.float32 and np.ndim(high):
+        low = np.broadcast_to(low, np.shape(high))
     if dtype == np.uint8 and len(shape) and np.all(high == 255):
-        # Networks are built on a sample of the spec. Under NumPy 2, TF-Agents' sampler overflows on a scalar 255.
+        # Under NumPy 2, it overflows on a scalar 255.
         high = [255]
     return tensor_spec.from_spec(array_spec.BoundedArraySpec(shape, dtype, low, high, name))
 

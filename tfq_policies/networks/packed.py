@@ -20,13 +20,6 @@ class PackedQNetwork(QNetwork):
     Adam's two moments. For a small network, that is more than the arithmetic.
     """
 
-    def create_variables(self, input_tensor_spec: Nest = None, **kwargs: Any) -> Nest:
-        is_new = not self.built
-        output_spec = super().create_variables(input_tensor_spec, **kwargs)
-        if is_new:
-            self._pack()
-        return output_spec
-
     def _pack(self) -> None:
         small = [
             (layer, name, weight)
@@ -55,5 +48,9 @@ class PackedQNetwork(QNetwork):
                 del vars(layer)[name]
 
     def __call__(self, inputs: Nest, *args: Any, **kwargs: Any) -> tuple[Nest, Nest]:
+        is_new = not self.built
         with self._weights():
-            return super().__call__(inputs, *args, **kwargs)
+            outputs = super().__call__(inputs, *args, **kwargs)
+        if is_new:
+            self._pack()
+        return outputs

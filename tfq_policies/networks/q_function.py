@@ -57,8 +57,8 @@ def _network_input_spec(splitter: Splitter | None, observation_spec: Nest) -> Ne
 
 def _create_variables(network: networks.Network, input_spec: Nest, arguments: dict[str, Any]) -> None:
     own_spec = input_spec if network.input_tensor_spec is None else network.input_tensor_spec
-    if any(leaf.dtype == tf.uint8 for leaf in tf.nest.flatten(own_spec)):
-        # Stock builds on a random input, and under NumPy 2 its draw of a uint8 overflows.
+    if any(leaf.dtype.is_integer for leaf in tf.nest.flatten(own_spec)):
+        # Stock builds on a random input, which it cannot draw for every integer type and bound.
         first, state = tf.fill([1], StepType.FIRST), network.get_initial_state(1)
         network(specs.lowest(own_spec, 1), step_type=first, network_state=state, **arguments)
     else:

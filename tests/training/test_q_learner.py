@@ -1,0 +1,133 @@
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import tensorflow as tf
+from gymnasium.spaces import Box, Dict, Discrete
+
+import tfq_policies as tfq
+from tests import modes
+from tfq_policies.errors import EnvironmentFault, TfqError
+
+TINY = {"hidden": [16], "batch_size": 16, "learning_starts": 20, "steps_per_round": 1, "n_step": 1, "xla": False}
+STATES, MOVES = Discrete(3), Discrete(3, start=-1)
+
+
+def values(learner):
+    return np.concatenate([variable.numpy().ravel() for variable in learner.policy.variables()])
+
+
+def play_bandit(learner, episodes, mask=None):
+    """The action one below the observation pays."""
+    for episode in range(episodes):
+        action, _ = learner.start(episode % 3, mask)
+        learner.end(float(action == episode % 3 - 1), 0)
+
+
+class QLearnerTest(modes.TestCase):
+    def test_it_learns_exactly_as_train_does(self):
+        config = tfq.Config(**TINY).replace(steps=60, n_step=3, eval_steps=0, xla=True)
+        steps = []
+
+        class Recorded(gymnasium.Wrapper):
+            def reset(self, **options):
+                observation, info = self.env.reset(**options)
+                steps.append((observation,))
+                return observation, info
+
+            def step(self, action):
+                result = self.env.step(action)
+                steps.append((action, *result[:4]))
+                return result
+
+        env = Recorded(gymnasium.make("CartPole-v1", max_episode_steps=14))
+        trained = tfq.train(env, config)
+        learner = tfq.QLearner(config, env.observation_space, env.action_space)
+        first = next(number for number, step in enumerate(steps) if len(step) > 1) - 1
+        for step in steps[first:]:
+            if len(step) == 1:
+                action, _ = learner.start(*step)
+                continue
+            taken, observation, reward, terminated, truncated = step
+            self.assertEqual(action, taken)
+            if terminated or truncated:
+                learner.end(reward, observation, truncated=not terminated)
+            else:
+                action, _ = learner.step(reward, observation)
+        self.assertEqual((learner.steps, learner.updates), (60, 41))
+        self.assertAllClose(values(learner), values(trained), atol=1e-6)
+
+    def test_notes_give_epsilon_and_the_kind_of_choice_and_masks_hold(self):
+        learner = tfq.QLearner({**TINY, "learning_starts": 4, "epsilon": (1, 0, 10)}, STATES, MOVES)
+        answers = [learner.start(0, mask=[1, 0, 1]), *(learner.step(0, 1, mask=[1, 0, 1]) for _ in range(20))]
+        actions, notes = zip(*answers, strict=True)
+        self.assertContainsSubset(actions, {-1, 1})
+        self.assertAllClose([note["epsilon"] for note in notes[:12]], [1] * 4 + [0.6, 0.5, 0.4, 0.3, 0.2, 0.1, 0, 0])
+        self.assertEqual({note["action_behavior"] for note in notes[:4]}, {"RANDOM"})
+        self.assertEqual({note["action_behavior"] for note in notes[10:]}, {"GREEDY"})
+
+    def test_evaluation_neither_explores_nor_learns_and_the_best_model_is_saved(self):
+        learner = tfq.QLearner({**TINY, "epsilon": 1, "learning_rate": 0.02}, STATES, MOVES)
+        play_bandit(learner, 150)
+        learner.set_as_best_model()
+        before = values(learner)
+        learner.enter_evaluation()
+        for state in range(3):
+            self.assertEqual(learner.start(state), (state - 1, {"action_behavior": "GREEDY", "epsilon": 0}))
+            self.assertEqual(learner.step(9.0, state, mask=[0, 0, 1])[0], 1)
+            learner.end(9.0, 0)
+        self.assertEqual(learner.steps, 150)
+        self.assertAllEqual(values(learner), before)
+
+        learner.exit_evaluation()
+        for episode in range(300):
+            action, _ = learner.start(episode % 3)
+            learner.end(10.0 * (action == 0), 0)
+        folder = Path(self.get_temp_dir())
+        learner.save(folder / "best")
+        serve = tf.saved_model.load(str(folder / "best")).signatures["serving_default"]
+        dtypes = {name: spec.dtype for name, spec in serve.structured_input_signature[1].items()}
+        inputs = {"observation": np.arange(3), "action_mask": np.ones([3, 3])}
+        self.assertAllEqual(
+            serve(**{name: tf.cast(inputs[name], dtypes[name]) for name in inputs})["action"], [-1, 0, 1]
+        )
+        learner.enter_evaluation()
+        self.assertEqual([learner.start(state)[0] for state in range(3)], [0, 0, 0])
+
+        learner.save_parameter_settings(folder / "settings.toml")
+        self.assertEqual(tfq.QLearner(folder / "settings.toml", STATES, MOVES).config, learner.config)
+
+    def test_a_model_that_never_saw_a_mask_exports_without_one(self):
+        learner = tfq.QLearner(TINY, STATES, MOVES)
+        play_bandit(learner, 2)
+        learner.save(path := Path(self.get_temp_dir(), "unmasked"))
+        serve = tf.saved_model.load(str(path)).signatures["serving_default"]
+        self.assertEqual(list(serve.structured_input_signature[1]), ["observation"])
+
+    def test_steps_hidden_by_evaluation_are_not_bridged(self):
+        learner = tfq.QLearner({**TINY, "updates_per_round": 0}, Box(0, 9, [1]), MOVES)
+        learner.start([0])
+        for place in range(1, 8):
+            learner.enter_evaluation() if place in (3, 4) else learner.exit_evaluation()
+            learner.step(0, [place])
+        pairs = learner._parts.learner.replay.get_next(100, 2)[0].observation["observation"][..., 0]
+        self.assertEqual(set(map(tuple, pairs.numpy())), {(0, 1), (1, 2), (5, 6)})
+
+    def test_actions_come_in_the_form_of_their_space(self):
+        for space in (Box(-2, 2, [2]), Dict(move=MOVES, fire=gymnasium.spaces.MultiBinary(2))):
+            self.assertTrue(space.contains(tfq.QLearner(TINY, STATES, space).start(0)[0]))
+
+    def test_misuse_is_named_and_changes_nothing(self):
+        learner = tfq.QLearner(TINY, Box(0, 9, [1]), MOVES)
+        with self.assertRaisesRegex(TfqError, r"call start\(\) first"):
+            learner.step(0, [0])
+        learner.start([0])
+        for arguments, message in (((np.nan, [1]), "reward"), ((0, [np.inf]), "observation"), ((0, [1, 2]), "shape")):
+            with self.assertRaisesRegex(EnvironmentFault, message):
+                learner.step(*arguments)
+        with self.assertRaisesRegex(TfqError, "mask"):
+            learner.step(0, [1], mask=[1, 1])
+        learner.end(1, [1])
+        self.assertEqual(learner.steps, 1)
+        with self.assertRaisesRegex(TfqError, r"call start\(\) first"):
+            learner.step(0, [0])
