@@ -85,10 +85,14 @@ def train(
     chosen = resuming.choose_config(env, config, overrides, folder if out or not resume else None, resume)
     doing = "Resuming" if folder.holds_run() else "There is no run to resume. Training" if resume else "Training"
     console.print(f"{doing} {env} for {chosen.steps:,} steps in {folder.path}")
-    startup.load_libraries(plan.connect if plan else None)
+    startup.import_libraries()
+    from tfq_policies.cli import threads
     from tfq_policies.training import job
 
     startup.allow_local_modules()
+    if not plan:
+        threads.choose(env, chosen)
+    startup.load_libraries(plan.connect if plan else None)
     display = ProgressDisplay(console, chosen.steps)
     try:
         with display:

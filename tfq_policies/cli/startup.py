@@ -33,27 +33,39 @@ def held_back_stderr() -> Iterator[None]:
             os.dup2(original.fileno(), 2)
 
 
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    # The libraries make a million objects that live for ever, and collections would visit them again and again.
+    gc.disable()
+    try:
+        with held_back_stderr(), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def import_libraries() -> None:
+    """Imports TF-Agents, and runs no TensorFlow operation."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    with _quietly():
+        importlib.import_module("tf_agents")
+
+
 def load_libraries(first: Callable[[], None] | None = None) -> None:
     """Sets off each notice that the libraries give once, where nobody sees it. Later errors show as usual.
 
     `first` is called before TensorFlow's first operation.
     """
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-    # The imports make a million objects that live for ever, and collections would visit them again and again.
-    gc.disable()
-    try:
-        with held_back_stderr(), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            importlib.import_module("tf_agents")
-            import tensorflow as tf
+    import_libraries()
+    import tensorflow as tf
 
-            if first:
-                first()
-            tf.function(lambda: tf.constant(0), jit_compile=True, autograph=False)()
-    finally:
-        gc.freeze()
-        gc.enable()
+    with _quietly():
+        if first:
+            first()
+        tf.function(lambda: tf.constant(0), jit_compile=True, autograph=False)()
 
 
 def allow_local_modules() -> None:

@@ -98,7 +98,8 @@ def _head(config: Config, mask_spec: Nest, action_spec: Nest) -> heads.Head:
     return kinds[config.head](joint=joint, bins=config.action_bins)
 
 
-def _convolutions(config: Config, frame_spec: Nest) -> Any:
+def convolutions(config: Config, frame_spec: Nest) -> Any:
+    """Returns the built-in network's convolutions, if it has any."""
     if config.conv != "auto":
         return config.conv
     leaves = tf.nest.flatten(specs.split_mask(frame_spec)[0])
@@ -134,7 +135,7 @@ def _within_memory() -> Iterator[None]:
 def _network(config: Config, inputs: Preprocessing, action_spec: Nest, head: heads.Head) -> Network:
     factory = _imported(config, "network") if config.network else PackedQNetwork
     offered = {
-        "conv_layer_params": _convolutions(config, inputs.frame_spec),
+        "conv_layer_params": convolutions(config, inputs.frame_spec),
         "fc_layer_params": config.hidden,
         "dueling": config.dueling,
         "head": head,

@@ -1,0 +1,37 @@
+"""Chooses how many threads TensorFlow gives one operation. That holds for a whole process, so only a command does it."""
+
+import contextlib
+import itertools
+import os
+
+import tensorflow as tf
+
+from tfq_policies.config import Config
+from tfq_policies.environments.lanes import open_lanes
+from tfq_policies.environments.registry import TENSOR_ENVIRONMENTS
+from tfq_policies.training import assembly
+
+# Up to so many multiplications in a batch's forward pass, handing work to another thread costs more than it saves.
+_MOST_FOR_ONE_THREAD = 2**23
+
+
+def suits_one_thread(env: str, config: Config) -> bool:
+    """Says whether the network is small and has no convolutions. It runs no TensorFlow operation."""
+    if config.network:
+        return False
+    if env in TENSOR_ENVIRONMENTS:
+        observation_spec = TENSOR_ENVIRONMENTS[env]().observation_spec
+    else:
+        with contextlib.closing(open_lanes(env)) as lanes:
+            observation_spec = lanes.observation_spec
+    features = config.frame_stack * sum(leaf.shape.num_elements() for leaf in tf.nest.flatten(observation_spec))
+    widths = [features, *config.hidden, 4 * config.lstm_size]
+    rows = config.batch_size * (config.sequence_length if config.lstm_size else 1)
+    products = rows * sum(inner * outer for inner, outer in itertools.pairwise(widths))
+    return products <= _MOST_FOR_ONE_THREAD and not assembly.convolutions(config, observation_spec)
+
+
+def choose(env: str, config: Config) -> None:
+    """Takes effect at TensorFlow's first operation, unless the user has chosen."""
+    if "TF_NUM_INTRAOP_THREADS" not in os.environ and suits_one_thread(env, config):
+        os.environ["TF_NUM_INTRAOP_THREADS"] = "1"
