@@ -142,6 +142,7 @@ class Job:
             try:
                 self._train()
                 self._finish()
+                self._loop.finish()
             except (KeyboardInterrupt, ClusterError):
                 self._save()
                 raise

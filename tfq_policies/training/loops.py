@@ -74,6 +74,9 @@ class Loop(abc.ABC):
             DivergenceError: An update was not finite.
         """
 
+    def finish(self) -> None:  # noqa: B027
+        """Is called after the run's last step, while the learner still has its last weights."""
+
 
 class HostLoop(Loop):
     """Steps a Python environment between compiled calls. It begins with new episodes."""
