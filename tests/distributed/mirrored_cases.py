@@ -1,35 +1,21 @@
-"""The agent under `MirroredStrategy`. Logical devices must be made first, so test_mirrored.py runs this apart."""
+"""The agent under `MirroredStrategy`. Logical devices must be made first, so test_apart.py runs this apart."""
 
 import tempfile
 
 import numpy as np
 import tensorflow as tf
 from absl.testing import parameterized
-
-import tfq_policies as tfq  # isort: skip
-from tf_agents.specs import BoundedTensorSpec
 from tf_agents.train import learner
-from tf_agents.trajectories import restart, time_step_spec
+from tf_agents.trajectories import restart
 
 from tests.agents.fixtures import random_windows
+from tests.distributed.fixtures import make_agent, weighted_batch
 from tests.modes import TestCase
 
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
 STRATEGY = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
-
-
-def make_agent(optimizer=lambda: tf.keras.optimizers.legacy.SGD(0.5, momentum=0.5), **options):
-    observation, action = tf.TensorSpec([3]), BoundedTensorSpec((), tf.int32, 0, 3)
-    defaults = {"gamma": 0.9, "target_update_period": 2, "target_update_tau": 0.5, "jit_compile": False}
-    options = {"train_step_counter": tf.Variable(0, dtype=tf.int64), **defaults, **options}
-    network = tfq.QNetwork(observation, action, fc_layer_params=(5,))
-    agent = tfq.DdqnAgent(time_step_spec(observation), action, network, optimizer(), **options)
-    rng = np.random.default_rng(0)
-    network.set_weights([rng.normal(size=weight.shape) for weight in network.weights])
-    agent.initialize()
-    return agent
 
 
 def state(agent, replica=0):
@@ -41,10 +27,6 @@ def state(agent, replica=0):
 def split(batch, at):
     parts = [tf.nest.map_structure(lambda leaf, rows=rows: leaf[rows], batch) for rows in (slice(at), slice(at, None))]
     return STRATEGY.experimental_distribute_values_from_function(lambda where: parts[where.replica_id_in_sync_group])
-
-
-def weighted_batch(seed):
-    return random_windows(seed, 8, 2), tf.constant(np.random.default_rng(seed).uniform(size=8), tf.float32)
 
 
 class MirroredTest(TestCase):

@@ -1,5 +1,6 @@
 """The learner of Ape-X: it samples from the Reverb server, and sends back priorities and weights."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -99,13 +100,16 @@ class CentralLoop(Loop):
             link.require_same("the experience in the server", connection.latest().notice.fit, self._fit)
         self._weights = list(central.policy.variables())
         self._steps, self._due = int(central.clock()), 0
-        self.publish()
+        self._publish()
         batch = tf.TensorSpec([config.batch_size, central.row_width()], tf.uint8)
         self._learn = direct_call(central, central.learn, batch, tf.TensorSpec([config.batch_size]))
         self._advance = direct_call(central, central.advance, *parts.ADVANCE_SPECS)
         self._feed = Feed(connection, config.batch_size, central.row_width())
 
-    def publish(self, is_finished: bool = False) -> None:
+    def finish(self) -> None:
+        self._publish(is_finished=True)
+
+    def _publish(self, is_finished: bool = False) -> None:
         self._link.publish(link.Notice(self._fit, self._steps, is_finished), [each.numpy() for each in self._weights])
         self._published_at = self._steps
 
@@ -124,7 +128,7 @@ class CentralLoop(Loop):
     def _next_round(self) -> None:
         episode_totals = np.zeros(3)
         if self._steps >= self._published_at + _STEPS_BETWEEN_PUBLICATIONS:
-            self.publish()
+            self._publish()
             episode_totals = self._link.take_episode_totals()
         reached = min(self._learner.next_round(self._steps), self._learner.config.steps)
         self._due = int(self._advance([np.array(reached - self._steps, np.float64), episode_totals])[0])
@@ -142,13 +146,5 @@ def train(
 ) -> job.Result:
     """Runs the job on the server at `address`, then tells the actors to end. `watch` is called often, and may raise."""
     parts.require_copies(env)
-    connection = link.Link(address)
-    loops: list[CentralLoop] = []
-
-    def make_loop(central: CentralLearner, lanes: Lanes) -> CentralLoop:
-        loops.append(CentralLoop(connection, central, lanes, watch))
-        return loops[0]
-
-    result = job.run(env, config, folder, resume, on_report, CentralLearner, make_loop)
-    loops[0].publish(is_finished=True)
-    return result
+    make_loop = functools.partial(CentralLoop, link.Link(address), watch=watch)
+    return job.run(env, config, folder, resume, on_report, CentralLearner, make_loop)

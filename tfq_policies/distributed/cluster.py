@@ -19,10 +19,17 @@ class Cluster:
 
     Attributes:
         sum: Returns the sum of every worker's float vector.
+        strategy: The one that `sum` runs on.
     """
 
-    def __init__(self, size: int, rank: int, all_reduce: Callable[[np.ndarray], np.ndarray]) -> None:
-        self.size, self.rank, self.sum = size, rank, all_reduce
+    def __init__(
+        self,
+        size: int,
+        rank: int,
+        all_reduce: Callable[[np.ndarray], np.ndarray],
+        strategy: tf.distribute.Strategy | None = None,
+    ) -> None:
+        self.size, self.rank, self.sum, self.strategy = size, rank, all_reduce, strategy
 
     def gather(self, values: np.ndarray) -> np.ndarray:
         """Returns every worker's vector, `[size, len(values)]`, as float64."""
@@ -87,7 +94,7 @@ def join() -> Cluster:
         except tf.errors.OpError as error:
             raise ClusterError(f"Lost a worker. Start all of them again to resume. ({_cause(error)})") from error
 
-    return Cluster(len(membership.addresses), membership.rank, all_reduce)
+    return Cluster(len(membership.addresses), membership.rank, all_reduce, strategy)
 
 
 def has_joined() -> bool:

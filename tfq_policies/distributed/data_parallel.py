@@ -31,7 +31,8 @@ _FLOAT = tf.TensorSpec([], tf.float32)
 class LockstepLoop(Loop):
     """In each round, every worker plays its share of the steps, then samples its share of each batch."""
 
-    def __init__(self, cluster: Cluster, worker: Worker, lanes: Lanes) -> None:
+    def __init__(self, cluster: Cluster, worker: Worker, lanes: Lanes, on_notice: Callable[[str], object]) -> None:
+        self._on_notice = on_notice
         self._cluster, self._worker, config = cluster, worker, worker.config
         task = json.dumps([parts.describe_task(lanes.observation_spec, lanes.action_spec), lanes.size])
         if not cluster.agrees_on(hashlib.sha256(task.encode()).digest()):
@@ -61,19 +62,21 @@ class LockstepLoop(Loop):
             variable.assign(value.reshape(variable.shape).astype(variable.dtype.as_numpy_dtype))
 
     def run(self, until: int) -> int:
-        """Trains for whole rounds. A follower also returns when the chief has finished."""
-        while self._steps < until and self._round():
-            pass
+        """Trains for whole rounds, on the chief."""
+        while self._steps < until:
+            self._round()
         return self._steps
 
     def follow(self) -> None:
+        """Trains until the chief has finished."""
         while self._round():
             pass
+        self.finish()
 
-    def leave(self, is_finished: bool) -> None:
+    def leave(self, state: int = _STOPPED) -> None:
         """Tells the other workers, if they are listening, that this one makes no more rounds."""
         if self._is_between_rounds:
-            self._exchange(np.array([_FINISHED if is_finished else _STOPPED] + [0.0] * (_MESSAGE_LENGTH - 1)))
+            self._exchange(np.array([state] + [0.0] * (_MESSAGE_LENGTH - 1)))
 
     def _exchange(self, message: np.ndarray) -> np.ndarray:
         self._is_between_rounds = False
@@ -117,16 +120,14 @@ class LockstepLoop(Loop):
             if not self._descend([total])[0]:
                 faults.report(faults.Fault.DIVERGED, self._steps)
 
-    def check_weights(self) -> str:
-        """Returns a line that names the final weights, which every worker must share."""
+    def finish(self) -> None:
+        """Ends the others' rounds, and checks that every worker has the same weights."""
+        self.leave(_FINISHED)
         cluster, digest = self._cluster, self._worker.digest()
         if not cluster.agrees_on(digest):
-            raise ClusterError(
-                "The workers ended with different weights. Give them the same TensorFlow and kind of processor."
-            )
-        return (
-            f"Worker {cluster.rank} of {cluster.size} ended at {self._steps:,} steps with weights {digest.hex()[:16]}."
-        )
+            raise ClusterError("The workers ended with different weights. Give them the same software and processor.")
+        name = f"Worker {cluster.rank} of {cluster.size}"
+        self._on_notice(f"{name} ended at {self._steps:,} steps with weights {digest.hex()[:16]}.")
 
 
 def _chiefs_config(cluster: Cluster, config: Config) -> Config:
@@ -156,21 +157,17 @@ def train(
     loops: list[LockstepLoop] = []
 
     def make_loop(worker: Worker, lanes: Lanes) -> LockstepLoop:
-        loops.append(LockstepLoop(cluster, worker, lanes))
+        loops.append(LockstepLoop(cluster, worker, lanes, on_notice))
         return loops[0]
 
-    result = None
     try:
         if cluster.rank == 0:
-            result = job.run(env, config, folder, resume, on_report, Worker, make_loop)
-        else:
-            with contextlib.closing(open_lanes(env, config.num_envs, config.seed)) as lanes:
-                make_loop(Worker(config, lanes.observation_spec, lanes.action_spec, lanes.size), lanes).follow()
+            return job.run(env, config, folder, resume, on_report, Worker, make_loop)
+        with contextlib.closing(open_lanes(env, config.num_envs, config.seed)) as lanes:
+            make_loop(Worker(config, lanes.observation_spec, lanes.action_spec, lanes.size), lanes).follow()
+        return None
     except BaseException:
         with contextlib.suppress(ClusterError):  # The first failure is the one to name.
             for loop in loops:
-                loop.leave(is_finished=False)
+                loop.leave()
         raise
-    loops[0].leave(is_finished=True)
-    on_notice(loops[0].check_weights())
-    return result
