@@ -24,9 +24,10 @@ from tfq_policies.core.specs import Nest
 from tfq_policies.training.learner import Learner
 from tfq_policies.training.loops import HostTicker
 
-SIDE, BATCH = 64, 32
+BATCH = 32
 AVAILABLE = 20
 SECONDS_A_TURN = 0.3
+PATHS = (True, False, "auto")
 # The values of each categorical layer, then the numbers of 8-bit and of 16-bit scalar layers.
 LAYERS = {"screen": ([2] * 10 + [4, 5, 17, 17, 291, 1963], 8, 3), "minimap": ([2] * 6 + [4, 5, 17, 1963], 1, 0)}
 VALUES = {
@@ -42,9 +43,9 @@ FUNCTIONS_TAKING = {
 Timed = Callable[[], object]
 
 
-def starcraft_sizes() -> tuple[Nest, tfq.FunctionTable]:
+def starcraft_sizes(side: int) -> tuple[Nest, tfq.FunctionTable]:
     """Returns the observation spec and the table."""
-    shape = (SIDE, SIDE)
+    shape = (side, side)
     arguments = [names.split() for names, count in FUNCTIONS_TAKING.items() for _ in range(count)]
     spec = {"player": tf.TensorSpec([11], tf.int32), "available_actions": tf.TensorSpec([len(arguments)], tf.bool)}
     for surface, (counts, narrow, wide) in LAYERS.items():
@@ -85,8 +86,8 @@ def training_step(learner: Learner) -> Timed:
     return lambda: tick(step)
 
 
-def mixed_jobs(alternatives: bool, xla: bool) -> dict[str, Timed]:
-    spec, table = starcraft_sizes()
+def mixed_jobs(alternatives: bool, side: int, xla: bool | str) -> dict[str, Timed]:
+    spec, table = starcraft_sizes(side)
     action_spec = table.flat_action_spec() if alternatives else table.action_spec()
     learner = learner_for(spec, action_spec, xla=xla, network=tfq.MixedQNetwork, network_args={"function_table": table})
     policy, step = tfq.CompiledPolicy(learner.agent.collect_policy), time_step(spec, 1)
@@ -115,23 +116,24 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parts = ["calls", "alternatives", "branching"]
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--side", type=int, default=64, help="Of the screen and the minimap.")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--cpu-time", action="store_true", help="Count CPU time, for a busy machine.")
     arguments = parser.parse_args()
 
-    def report(name: str, with_xla: Timed, without: Timed) -> None:
+    def report(name: str, *paths: Timed) -> None:
         timer = time.process_time if arguments.cpu_time else time.perf_counter
-        first, second = milliseconds([with_xla, without], arguments.rounds, timer)
-        print(f"| {name} | {first:.2f} | {second:.2f} | {second / first:.1f}x |", flush=True)
+        times = milliseconds(list(paths), arguments.rounds, timer)
+        print(f"| {name} | {' | '.join(f'{figure:.3g}' for figure in times)} |", flush=True)
 
-    print("| What | With XLA, ms | Without, ms | Speed-up |\n|---|---|---|---|")
+    print("| What | With XLA, ms | Without, ms | By default, ms |\n|---|---|---|---|")
     for part in (part for part in parts[:2] if part in arguments.parts):
-        with_xla, without = (mixed_jobs(part == "alternatives", xla) for xla in (True, False))
-        for name in with_xla:
-            report(f"{part.capitalize()}: {name}", with_xla[name], without[name])
+        jobs = [mixed_jobs(part == "alternatives", arguments.side, xla) for xla in PATHS]
+        for name in jobs[0]:
+            report(f"{part.capitalize()}: {name}", *(job[name] for job in jobs))
     for heads in [1, 10, 100] if "branching" in arguments.parts else []:
         task = (tf.TensorSpec([10]), BoundedTensorSpec([heads], tf.int32, 0, 10))
-        steps = (training_step(learner_for(*task, xla=xla)) for xla in (True, False))
+        steps = (training_step(learner_for(*task, xla=xla)) for xla in PATHS)
         report(f"Branching, {heads} x 11 values: a step of `train`, with one update", *steps)
 
 

@@ -72,7 +72,19 @@ TASKS = {
     "beacon_alternatives": Task(BeaconAlternatives, tfq.Config.for_task("xla/BeaconAlternatives-v0")),
     "sliders": Task(
         Sliders,
-        tfq.Config(steps=200_000, num_envs=16, steps_per_round=16, gamma=0.5, n_step=1, epsilon=(1, 0.1, 100_000)),
+        tfq.Config(
+            steps=400_000,
+            num_envs=16,
+            steps_per_round=16,
+            hidden=(256,),
+            learning_rate=(1e-3, 1e-4, 400_000),
+            epsilon=0.7,
+            gamma=0.5,
+            n_step=1,
+            reward_scale=10.0,
+            loss="squared",
+            eval_steps=50_000,
+        ),
     ),
     "pendulum": Task(lambda: "Pendulum-v1", tfq.Config(steps=30_000, action_bins=11, eval_steps=5_000)),
 }

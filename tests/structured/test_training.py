@@ -51,7 +51,9 @@ class Guess(gymnasium.Env):
     def step(self, action):
         if self.kind == "nested":
             assert action["rest"][1] != 1
-            reward = np.mean([*(action["point"] - [5, 0] == self.point), action["rest"][0][0], -action["rest"][1]])
+            reward = np.mean(
+                [*np.equal(action["point"] - [5, 0], self.point), action["rest"][0][0], -action["rest"][1]]
+            )
         elif self.kind == "joint":
             assert self.mask[tuple(action)]
             reward = list(action) == self.point

@@ -1,5 +1,6 @@
 """Decides whether a function runs under XLA."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,6 +15,9 @@ _HOST_OPS = (
     *("LookupTable", "HashTable", "Ragged", "SparseFillEmptyRows", "SparseSegment", "SparseReshape", "SparseCross"),
     *("SparseTensorDense", "SparseReorder", "DenseBincount", "ImageProjectiveTransform", "CropAndResize"),
 )
+# On a CPU, XLA's convolutions at full resolution take about twice as long as TensorFlow's own. Once they write
+# this many numbers in a call, that costs more than compiling the rest saves.
+_MOST_CONVOLVED = 4_000_000
 
 
 def in_xla() -> bool:
@@ -22,21 +26,32 @@ def in_xla() -> bool:
 
 
 def _nodes(concrete: Any) -> Iterator[node_def_pb2.NodeDef]:
-    graph = concrete.graph.as_graph_def()
+    graph = concrete.graph.as_graph_def(add_shapes=True)
     yield from graph.node
     for function in graph.library.function:
         yield from function.node_def
 
 
+def _convolved(node: node_def_pb2.NodeDef) -> int:
+    """Returns the size of a node's output if it is a convolution that keeps its input's resolution, or else 0."""
+    if node.op != "Conv2D" or node.attr["padding"].s != b"SAME" or set(node.attr["strides"].list.i) != {1}:
+        return 0
+    return sum(math.prod(max(axis.size, 1) for axis in shape.dim) for shape in node.attr["_output_shapes"].list.shape)
+
+
 def suits_xla(concrete: Any) -> bool:
-    """Says whether a traced function is free of Python callbacks, strings, tables and sparse tensors."""
-    text = tf.string.as_datatype_enum
+    """Says whether XLA can run a traced function, and is not known to be slower at it.
+
+    It cannot run Python callbacks, strings, tables or sparse tensors.
+    """
+    text, convolved = tf.string.as_datatype_enum, 0
     for node in _nodes(concrete):
         # An assert's message is a string constant, which XLA drops along with the assert.
         reads_text = node.op not in ("Const", "Identity") and any(attr.type == text for attr in node.attr.values())
         if reads_text or node.op.startswith(_HOST_OPS):
             return False
-    return True
+        convolved += _convolved(node)
+    return convolved <= _MOST_CONVOLVED or bool(tf.config.get_visible_devices("GPU"))
 
 
 def compiled(function: Callable[..., Nest], jit_compile: bool | None = None) -> Callable[..., Nest]:

@@ -21,7 +21,7 @@ def _is_pixels(spec: tf.TensorSpec) -> bool:
 
 
 class Embedding(tf.keras.layers.Layer):
-    """Projects a nest of leaves `[..., *place]` or `[..., *place, channels]` to `[..., *place, width]`.
+    """Projects a nest of leaves `[B, *place]` or `[B, *place, channels]` to `[B, *place, width]`.
 
     A bounded integer with no channels is a category, if it takes few enough values.
     Pixels are scaled to 1, other integers are counts, of which the logarithm is taken, and floats stay as they are.
@@ -30,7 +30,6 @@ class Embedding(tf.keras.layers.Layer):
     def __init__(self, spec: Nest, place_rank: int, width: int) -> None:
         super().__init__()
         self._specs, self._place_rank = tuple(tf.nest.flatten(spec)), place_rank
-        self._dense = tf.keras.layers.Dense(width, kernel_initializer="he_uniform")
         self._counts = tuple(map(self._categories, self._specs))
         self._tables = {
             str(position): self.add_weight(
@@ -39,6 +38,10 @@ class Embedding(tf.keras.layers.Layer):
             for position, (leaf, count) in enumerate(zip(self._specs, self._counts, strict=True))
             if count > _MOST_ONE_HOT
         }
+        pairs = zip(map(self._channels, self._specs), self._counts, strict=True)
+        rows = sum(channels * (count - 1 if count else 1) for channels, count in pairs if count <= _MOST_ONE_HOT)
+        self._kernel = self.add_weight("kernel", [rows, width], initializer="he_uniform")
+        self._bias = self.add_weight("bias", [width], initializer="zeros")
 
     def _channels(self, spec: tf.TensorSpec) -> int:
         return spec.shape[self._place_rank :].num_elements()
@@ -51,27 +54,30 @@ class Embedding(tf.keras.layers.Layer):
         return count if count <= specs.MOST_GUESSED_CATEGORIES else 0
 
     def call(self, values: Nest) -> tf.Tensor:
-        numbers, vectors = [], []
-        leaves = zip(tf.nest.flatten(values), self._specs, self._counts, strict=True)
-        for position, (leaf, spec, count) in enumerate(leaves):
-            outer, channels = leaf.shape.rank - spec.shape.rank + self._place_rank, self._channels(spec)
+        # Each channel is a row over all the places. Rows concatenate several times sooner than single columns.
+        rows, vectors = [], []
+        leaves = tf.nest.flatten(values)
+        for position, (leaf, spec, count) in enumerate(zip(leaves, self._specs, self._counts, strict=True)):
+            channels = self._channels(spec)
             if not count:
-                number = specs.reshape_inner(tf.cast(leaf, self.dtype), outer, [channels])
+                number = tf.transpose(tf.reshape(tf.cast(leaf, self.dtype), [-1, channels]))
                 if _is_pixels(spec):
                     number *= 1 / 255
                 elif spec.dtype.is_integer:
                     number = tf.sign(number) * tf.math.log1p(tf.abs(number))
-                numbers.append(number)
+                rows.append(number)
                 continue
-            index = specs.reshape_inner(tf.cast(leaf, tf.int32) - spec.minimum.astype("int32"), outer, [channels])
-            if count > _MOST_ONE_HOT:
-                rows = tf.clip_by_value(index, 0, count - 1) + count * tf.range(channels)
-                vectors.append(tf.reduce_sum(tf.gather(self._tables[str(position)], rows), axis=-2))
-            else:
-                # The bias stands for the first category.
-                others = tf.cast(tf.equal(index[..., None], tf.range(1, count)), self.dtype)
-                numbers.append(specs.reshape_inner(others, outer, [channels * (count - 1)]))
-        return tf.add_n([*vectors, self._dense(tf.concat(numbers, axis=-1))] if numbers else vectors)
+            index = tf.transpose(tf.reshape(tf.cast(leaf, tf.int32) - spec.minimum.astype("int32"), [-1, channels]))
+            for channel, category in enumerate(tf.unstack(index)):
+                if count > _MOST_ONE_HOT:
+                    entry = tf.clip_by_value(category, 0, count - 1) + count * channel
+                    vectors.append(tf.gather(self._tables[str(position)], entry))
+                else:  # The bias stands for the first category.
+                    rows.append(tf.cast(tf.equal(category, tf.range(1, count)[:, None]), self.dtype))
+        if rows:
+            vectors.append(tf.matmul(tf.concat(rows, axis=0), self._kernel, transpose_a=True))
+        places = self._specs[0].shape[: self._place_rank]
+        return tf.reshape(sum(vectors, self._bias), [-1, *places, self._bias.shape[0]])
 
 
 class Surface(tf.keras.layers.Layer):

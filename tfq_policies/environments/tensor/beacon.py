@@ -60,9 +60,8 @@ class Beacon(TensorEnvironment):
     def _place(self, unit: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns a beacon that is clear of the unit, and an enemy anywhere."""
         counts = self._sides - [2 * _APART - 1, 0]
-        beacon = (
-            unit + [_APART, 0] + randomness.integers(tf.shape(unit), randomness.fold(seed, 1), counts)
-        ) % self._sides
+        offset = tf.constant([_APART, 0]) + randomness.integers(tf.shape(unit), randomness.fold(seed, 1), counts)
+        beacon = (unit + offset) % self._sides
         return beacon, randomness.integers(tf.shape(unit), randomness.fold(seed, 2), self._sides)
 
     def step(self, state: State, action: Nest, seed: tf.Tensor) -> tuple[State, tf.Tensor, tf.Tensor]:
