@@ -88,7 +88,7 @@ class DataParallelTest(TestCase):
         self.assertEqual(chief.result().steps, 61)
         self.assertEqual(sum(len(env.actions) for env in first + second), 61)
         self.assertLen({notice.partition("ended")[2] for notice in notices}, 1)
-        self.assertLen({env.seeds[0] for env in first + second}, 4)
+        self.assertLen({[seed for seed in env.seeds if seed is not None][-1] for env in first + second}, 4)
         rows = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
         self.assertEqual(rows[-1]["updates"], (60 - 20) // 2 + 1)
         self.assertEqual(sum(row["episodes"] for row in rows), sum(len(env.actions) // 3 for env in first + second))
