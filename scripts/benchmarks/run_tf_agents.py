@@ -47,7 +47,7 @@ class Environment(PyEnvironment):
         return TimeStep(step_type, np.float32(reward), np.float32(not terminated), self._channels_last(observation))
 
 
-def train(row: Row, meter: Meter, seed: int) -> None:
+def train(row: Row, meter: Meter, seed: int, agent_class=DqnAgent, replay_class=TFUniformReplayBuffer) -> None:
     settings = row.settings()
     steps, updates = settings["steps_per_round"], settings["updates_per_round"]
     tf.random.set_seed(seed)
@@ -60,7 +60,7 @@ def train(row: Row, meter: Meter, seed: int) -> None:
         conv_layer_params=settings["conv"] or None,
         fc_layer_params=settings["hidden"],
     )
-    agent = DqnAgent(
+    agent = agent_class(
         env.time_step_spec(),
         env.action_spec(),
         network,
@@ -73,7 +73,7 @@ def train(row: Row, meter: Meter, seed: int) -> None:
         train_step_counter=tf.Variable(0, dtype=tf.int64),
     )
     agent.initialize()
-    replay = TFUniformReplayBuffer(agent.collect_data_spec, 1, settings["replay_capacity"])
+    replay = replay_class(agent.collect_data_spec, 1, settings["replay_capacity"])
     driver = DynamicStepDriver(env, agent.collect_policy, [replay.add_batch], num_steps=steps)
 
     @tf.function

@@ -43,6 +43,15 @@ class PrioritizedTest(modes.TestCase):
         self.assertAllClose(info.weights, (expected[item] / expected.min()) ** -0.7)
         self.assertLess(info.weights, 0.9)
 
+    def test_a_python_callable_beta_keeps_annealing(self):
+        betas = [0.0]
+        buffer = numbers(2, 8, alpha=1.0, epsilon=0.0, beta=lambda: betas[-1])
+        buffer.update_priorities([0, 1], [4.0, 1.0])
+        for sample in (buffer.get_next, tf.function(buffer.get_next)):
+            for beta in (0.5, 1.0):
+                betas.append(beta)
+                self.assertAllClose(min(sample(50)[1].weights), 0.25**beta)
+
     def test_a_new_item_gets_the_largest_priority_so_far(self):
         buffer = numbers(2, 8, alpha=1.0, epsilon=0.0)
         buffer.update_priorities([0, 1], [4.0, -2.0])

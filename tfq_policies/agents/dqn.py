@@ -15,6 +15,7 @@ from tf_agents.utils import common, eager_utils, nest_utils
 
 from tfq_policies.agents import replicas, td, updates
 from tfq_policies.core import compilation, losses, masking, randomness
+from tfq_policies.core.level import Source
 from tfq_policies.core.specs import Nest
 from tfq_policies.errors import ConfigError, SpecError
 from tfq_policies.networks.heads import ElementLoss, Head
@@ -22,7 +23,6 @@ from tfq_policies.networks.q_function import QFunction, Splitter
 from tfq_policies.policies.boltzmann import BoltzmannPolicy
 from tfq_policies.policies.epsilon_greedy import EpsilonGreedyPolicy
 from tfq_policies.policies.greedy import GreedyPolicy
-from tfq_policies.policies.level import Source
 from tfq_policies.policies.q_policy import QPolicy
 
 

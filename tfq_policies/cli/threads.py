@@ -1,4 +1,4 @@
-"""Chooses how many threads TensorFlow gives one operation. That holds for a whole process, so only a command does it."""
+"""Chooses how many threads TensorFlow gives an operation. That binds the whole process, so only a command does it."""
 
 import contextlib
 import itertools

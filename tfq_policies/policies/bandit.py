@@ -13,11 +13,11 @@ from tfq_policies import exploration
 from tfq_policies.action_values.base import ActionValue
 from tfq_policies.action_values.discrete import DiscreteActionValue
 from tfq_policies.core import masking, randomness, specs
+from tfq_policies.core.level import Level, Source
 from tfq_policies.core.specs import Nest
 from tfq_policies.errors import SpecError
 from tfq_policies.policies import bandit_info
 from tfq_policies.policies.base import Evaluation, ValuePolicy
-from tfq_policies.policies.level import Level, Source
 
 _CONSTRAINTS, _GUMBEL = 1, 2  # Random streams; the arm is drawn from stream 0.
 

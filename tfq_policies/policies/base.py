@@ -15,10 +15,10 @@ from tfq_policies import exploration
 from tfq_policies.action_values.base import ActionValue
 from tfq_policies.core import randomness
 from tfq_policies.core.compilation import compiled
+from tfq_policies.core.level import Level
 from tfq_policies.core.specs import Nest
 from tfq_policies.errors import SpecError
 from tfq_policies.policies import bandit_info
-from tfq_policies.policies.level import Level
 from tfq_policies.policies.portable import in_tfp_terms
 
 

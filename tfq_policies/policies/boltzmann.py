@@ -5,8 +5,8 @@ from tf_agents.policies import tf_policy
 
 from tfq_policies import exploration
 from tfq_policies.action_values.base import ActionValue
+from tfq_policies.core.level import Level, Source
 from tfq_policies.core.specs import Nest
-from tfq_policies.policies.level import Level, Source
 from tfq_policies.policies.wrapper import PolicyWrapper
 
 

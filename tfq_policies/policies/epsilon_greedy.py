@@ -9,12 +9,12 @@ from tf_agents.policies import tf_policy
 from tfq_policies import exploration
 from tfq_policies.action_values.base import ActionValue
 from tfq_policies.core import specs
+from tfq_policies.core.level import Level, Source
 from tfq_policies.core.specs import Nest
 from tfq_policies.errors import SpecError
 from tfq_policies.policies import bandit_info
 from tfq_policies.policies.base import Evaluation
 from tfq_policies.policies.greedy import GreedyPolicy
-from tfq_policies.policies.level import Level, Source
 from tfq_policies.policies.wrapper import PolicyWrapper
 
 

@@ -13,11 +13,11 @@ from tfq_policies.action_values.function_call import FunctionCallActionValue
 from tfq_policies.core import randomness
 from tfq_policies.core.compilation import compiled
 from tfq_policies.core.function_table import FUNCTION, FunctionTable
+from tfq_policies.core.level import Level
 from tfq_policies.core.specs import Nest
 from tfq_policies.errors import ConfigError
 from tfq_policies.networks.heads import Head
 from tfq_policies.networks.q_function import Splitter
-from tfq_policies.policies.level import Level
 from tfq_policies.policies.q_policy import QPolicy
 
 

@@ -1,6 +1,8 @@
 """What the replay buffers share: TF-Agents' interface, over frames that XLA can store and read."""
 
 import abc
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -20,7 +22,7 @@ _BOOKKEEPING_BYTES = 20
 
 
 class Draw(NamedTuple):
-    """Where each of `[B]` samples begins, how likely it was, and its importance weight."""
+    """Where each of `[B]` samples begins, how likely it was, and its importance weight if beta were 1."""
 
     lane: tf.Tensor
     time: tf.Tensor
@@ -77,6 +79,7 @@ class FrameBuffer(replay_buffer.ReplayBuffer):
             self._frames = Frames(data_spec, batch_size, max_length, frame_stack)
             self._seed = tf.Variable(randomness.as_seed(None) if seed is None else [seed, 0], False, dtype=tf.int64)
             self._lock = tf.CriticalSection()
+        self._locked = functools.cache(self._lock_and_compile)
         if frame_stack > 1 and not self._frames.has_episodes:
             raise SpecError("frame_stack needs a data_spec that is a Trajectory.")
 
@@ -91,6 +94,10 @@ class FrameBuffer(replay_buffer.ReplayBuffer):
 
     def sample(self, count: int, num_steps: int, seed: tf.Tensor) -> tuple[Nest, Any]:
         """Returns windows `[count, num_steps]` and their info, without checks, for use in a larger graph."""
+        frames, info = self._sample(count, num_steps, seed)
+        return frames, self._annealed(info)
+
+    def _sample(self, count: int, num_steps: int, seed: tf.Tensor) -> tuple[Nest, Any]:
         draw = self._draw(count, num_steps, seed)
         frames, times = self._frames.window(draw.lane, draw.time, num_steps)
         return frames, self._info(times * self._batch_size + draw.lane[:, None], draw)
@@ -109,28 +116,40 @@ class FrameBuffer(replay_buffer.ReplayBuffer):
     def _info(self, ids: tf.Tensor, draw: Draw) -> Any:
         return BufferInfo(ids, draw.probabilities)
 
-    def _exclusively(self, function: Any) -> Any:
-        """Runs `function` while no other thread, such as a dataset's, is using the buffer."""
-        if compilation.in_xla():
-            return function()
-        with tf.device(self.device):
-            return self._lock.execute(function, exclusive_resource_access=False)
+    def _annealed(self, info: Any) -> Any:
+        """Applies what may be a Python schedule, and so stays out of the buffer's compiled functions."""
+        return info
+
+    def _exclusively(self, method: Callable[..., Nest], *arguments: Nest) -> Nest:
+        """Runs a compiled `method` while no other thread, such as a dataset's, is using the buffer."""
+        return (method if compilation.in_xla() else self._locked(method))(*arguments)
+
+    def _lock_and_compile(self, method: Callable[..., Nest]) -> Callable[..., Nest]:
+        compiled = compilation.compiled(method)
+
+        def locked(*arguments: Nest) -> Nest:
+            with tf.device(self.device):
+                return self._lock.execute(lambda: compiled(*arguments), exclusive_resource_access=False)
+
+        return tf.function(locked, autograph=False)
 
     def _num_frames(self) -> tf.Tensor:
         return tf.reduce_sum(tf.minimum(self._frames.cursors.frames, self._max_length))
 
     def _add_batch(self, items: Nest) -> None:
         nest_utils.assert_same_structure(items, self.data_spec)
+        pairs = zip(tf.nest.flatten(items), tf.nest.flatten(self.data_spec), strict=True)
+        self._exclusively(self._add_leaves, *(tf.convert_to_tensor(leaf, spec.dtype) for leaf, spec in pairs))
 
-        def fit(leaf: Any, spec: tf.TensorSpec) -> tf.Tensor:
-            leaf = tf.convert_to_tensor(leaf, spec.dtype)
+    def _add_leaves(self, *leaves: tf.Tensor) -> tf.Tensor:
+        def fit(leaf: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:
             if not leaf.shape.is_compatible_with([self._batch_size, *spec.shape]) and leaf.shape != spec.shape:
                 raise SpecError(f"A batch of {self._batch_size} items of {spec} cannot have shape {leaf.shape}.")
             return tf.broadcast_to(leaf, [self._batch_size, *spec.shape])
 
-        leaves = map(fit, tf.nest.flatten(items), tf.nest.flatten(self.data_spec))
-        batch = tf.nest.pack_sequence_as(self.data_spec, list(leaves))
-        self._exclusively(lambda: self.add(batch, tf.ones([self._batch_size], tf.bool)) or tf.constant(0))
+        batch = tf.nest.pack_sequence_as(self.data_spec, list(map(fit, leaves, tf.nest.flatten(self.data_spec))))
+        self.add(batch, tf.ones([self._batch_size], tf.bool))
+        return tf.constant(0)  # The lock is held until there is a result.
 
     def get_next(
         self, sample_batch_size: int | None = None, num_steps: int | None = None, time_stacked: bool = True
@@ -139,15 +158,17 @@ class FrameBuffer(replay_buffer.ReplayBuffer):
         return self._get_next(sample_batch_size, num_steps, time_stacked)
 
     def _get_next(self, sample_batch_size: int | None, num_steps: int | None, time_stacked: bool) -> tuple[Nest, Any]:
+        sizes = (None if size is None else int(size) for size in (sample_batch_size, num_steps))
+        (frames, info), is_real = self._exclusively(self._next_sample, *sizes, time_stacked)
+        if not compilation.in_xla():
+            cause = f"{type(self).__name__} is empty, or holds no window of {num_steps or 1} frames. Add items first."
+            tf.debugging.Assert(is_real, [cause])
+        return frames, self._annealed(info)
+
+    def _next_sample(self, sample_batch_size: int | None, num_steps: int | None, time_stacked: bool) -> Nest:
+        """Returns what `get_next` does, and whether there was anything to sample."""
         steps = num_steps or 1
-
-        def sample() -> tuple[Nest, Any]:
-            message = f"{type(self).__name__} is empty, or holds no window of {steps} frames. Add items first."
-            checks = [] if compilation.in_xla() else [tf.debugging.Assert(self.can_sample(steps), [message])]
-            with tf.control_dependencies(checks):
-                return self.sample(sample_batch_size or 1, steps, self._seed.assign_add([0, 1]))
-
-        frames, info = self._exclusively(sample)
+        frames, info = self._sample(sample_batch_size or 1, steps, self._seed.assign_add([0, 1]))
         timed = (frames, info.ids)
         if num_steps is None:
             timed = tf.nest.map_structure(lambda leaf: leaf[:, 0], timed)
@@ -156,7 +177,8 @@ class FrameBuffer(replay_buffer.ReplayBuffer):
                 zip(*(tf.nest.map_structure(lambda x, t=t: x[:, t], timed) for t in range(steps)), strict=True)
             )
         result = timed[0], info._replace(ids=timed[1])
-        return result if sample_batch_size else tf.nest.map_structure(lambda leaf: leaf[0], result)
+        result = result if sample_batch_size else tf.nest.map_structure(lambda leaf: leaf[0], result)
+        return result, self.can_sample(steps)
 
     def as_dataset(
         self,

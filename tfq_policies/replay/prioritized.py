@@ -1,10 +1,10 @@
 """Proportional prioritized replay (Schaul et al., 2016)."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from tfq_policies.core.level import Level, Source
 from tfq_policies.errors import ConfigError, SpecError
 from tfq_policies.replay.base import Draw, FrameBuffer
 from tfq_policies.replay.frames import Added
@@ -39,15 +39,15 @@ class PrioritizedReplayBuffer(FrameBuffer):
         self,
         *args: Any,
         alpha: float = 0.6,
-        beta: float | tf.Variable | Callable[[], tf.Tensor] = 0.4,
+        beta: Source = 0.4,
         epsilon: float = 1e-6,
         **kwargs: Any,
     ) -> None:
-        for name, value in {"alpha": alpha, "beta": beta, "epsilon": epsilon}.items():
+        for name, value in {"alpha": alpha, "epsilon": epsilon}.items():
             if isinstance(value, int | float) and not 0 <= value <= 1:
                 raise ConfigError(f"{name} must be between 0 and 1, but is {value}.")
         super().__init__(*args, **kwargs)
-        self._alpha, self._beta, self._epsilon = alpha, beta, epsilon
+        self._alpha, self._beta, self._epsilon = alpha, Level("beta", beta, maximum=1), epsilon
         with tf.device(self.device), tf.init_scope():
             self._tree = PriorityTree(self.capacity + self._batch_size)
             self._largest = tf.Variable(1.0, False, name="largest_priority")
@@ -80,11 +80,13 @@ class PrioritizedReplayBuffer(FrameBuffer):
         lane = tf.cast(slots // self._max_length, tf.int64)
         newest = tf.gather(self._frames.cursors.frames, lane) - 1
         time = newest - (newest - tf.cast(slots, tf.int64)) % self._max_length
-        beta = tf.cast(self._beta() if callable(self._beta) else self._beta, tf.float32)
-        return Draw(lane, time, priorities / self._tree.total, (self._tree.smallest / priorities) ** beta)
+        return Draw(lane, time, priorities / self._tree.total, self._tree.smallest / priorities)
 
     def _info(self, ids: tf.Tensor, draw: Draw) -> PrioritizedInfo:
         return PrioritizedInfo(ids, draw.probabilities, draw.weights)
+
+    def _annealed(self, info: PrioritizedInfo) -> PrioritizedInfo:
+        return info._replace(weights=info.weights ** self._beta())
 
     def update_priorities(self, ids: tf.Tensor, td_errors: tf.Tensor) -> None:
         """Sets the priorities of sampled windows from their TD errors.
@@ -93,14 +95,14 @@ class PrioritizedReplayBuffer(FrameBuffer):
             ids: The sample's `info.ids`, `[B]` or `[B, T]`. A frame that has since been overwritten is skipped.
             td_errors: `[B]`, or `[B, ...]`, of which the largest counts. One that is not finite is skipped.
         """
-        ids, errors = tf.cast(ids, tf.int64), tf.abs(tf.cast(td_errors, tf.float32))
+        ids, errors = tf.cast(ids, tf.int64), tf.cast(td_errors, tf.float32)
         if not ids.shape[:1].is_compatible_with(errors.shape[:1]):
             raise SpecError(f"ids of shape {ids.shape} do not fit td_errors of shape {errors.shape}.")
-        ids = ids[:, 0] if ids.shape.rank == 2 else tf.reshape(ids, [-1])
-        errors = tf.reduce_max(tf.reshape(errors, [tf.size(ids), -1]), axis=1)
-        self._exclusively(lambda: self._reprioritize(ids, errors))
+        self._exclusively(self._reprioritize, ids, errors)
 
     def _reprioritize(self, ids: tf.Tensor, errors: tf.Tensor) -> tf.Tensor:
+        ids = ids[:, 0] if ids.shape.rank == 2 else tf.reshape(ids, [-1])
+        errors = tf.reduce_max(tf.reshape(tf.abs(errors), [tf.size(ids), -1]), axis=1)
         lane, time = ids % self._batch_size, ids // self._batch_size
         frames = tf.gather(self._frames.cursors.frames, lane)
         is_drawable = self._tree.get(self._frames.slot(lane, time)) > 0

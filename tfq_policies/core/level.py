@@ -1,4 +1,4 @@
-"""An epsilon or a temperature, which keeps changing after the policy has been traced."""
+"""An epsilon, a temperature or a beta, which keeps changing after its reader has been traced."""
 
 import inspect
 import math

@@ -1,0 +1,141 @@
+"""Times the small workload through each interface, at two replay sizes and over a long run, as Markdown tables.
+
+python scripts/benchmark_interfaces.py [interfaces] [capacity] [endurance]
+"""
+
+import contextlib
+import functools
+import itertools
+import os
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import gymnasium
+import psutil
+
+import tfq_policies as tfq  # isort: split
+
+from benchmarks import run_tf_agents
+from benchmarks.meter import Measured, Meter
+from benchmarks.report import figure, speed
+from benchmarks.rows import ROWS
+from tfq_policies.environments.lanes import open_lanes
+from tfq_policies.training.learner import Learner
+from tfq_policies.training.loops import Loop, loop_for
+
+ROW = ROWS["small"]
+SMALL = tfq.Config.load(ROW.workload_path)
+HOSTED, COMPILED = "CartPole-v1", "xla/CartPole-v1"
+
+
+def through_train(env: str, meter: Meter, **settings: object) -> None:
+    def on_report(report) -> None:
+        if report.updates:
+            meter.tick(report.steps, report.updates)
+
+    tfq.train(env, SMALL, on_report=on_report, steps=10**9, report_steps=4096, **settings)
+
+
+def through_q_learner(meter: Meter) -> None:
+    env = gymnasium.make(HOSTED, disable_env_checker=True)
+    learner, ended = tfq.QLearner(SMALL, env.observation_space, env.action_space), True
+    for call in itertools.count():
+        if ended:
+            action, _ = learner.start(env.reset(seed=call)[0])
+        observation, reward, terminated, truncated, _ = env.step(action)
+        if ended := terminated or truncated:
+            learner.end(reward, observation, truncated=not terminated)
+        else:
+            action, _ = learner.step(reward, observation)
+        if call > SMALL.learning_starts and call % 256 == 0:
+            meter.tick(learner.steps, learner.updates)
+
+
+def interfaces() -> None:
+    stock = functools.partial(run_tf_agents.train, ROW, seed=0)
+    many = {"num_envs": 64, "steps_per_round": 64}
+    everything = {"double": True, "dueling": True, "n_step": 3, "prioritized": True}
+    ways: dict[str, Callable[[Meter], None]] = {
+        "Stock agent, driver and replay, in one `tf.function`": stock,
+        "The same, with our `DqnAgent`": functools.partial(stock, agent_class=tfq.DqnAgent),
+        "The same, with our replay too": functools.partial(
+            stock, agent_class=tfq.DqnAgent, replay_class=tfq.UniformReplayBuffer
+        ),
+        "`QLearner`": through_q_learner,
+        "`train`, Gymnasium": functools.partial(through_train, HOSTED),
+        "`train`, compiled": functools.partial(through_train, COMPILED),
+        "`train`, compiled, double, dueling, 3-step, prioritized": functools.partial(
+            through_train, COMPILED, **everything
+        ),
+        "`train`, 64 Gymnasium environments, an update each 64 steps": functools.partial(through_train, HOSTED, **many),
+        "`train`, 64 compiled environments, an update each 64 steps": functools.partial(
+            through_train, COMPILED, **many
+        ),
+    }
+    print("| Interface | Speed |\n|---|---|")
+    for name, way in ways.items():
+        meter = Meter(0.5, 5)
+        with contextlib.suppress(Measured):
+            way(meter=meter)
+        print(f"| {name} | {figure('train', speed([meter.result()]))} |", flush=True)
+
+
+def full_loop(env: str, capacity: int, prioritized: bool) -> Loop:
+    """Returns a loop whose replay has been filled."""
+    config = SMALL.replace(replay_capacity=capacity, learning_starts=capacity, prioritized=prioritized)
+    filling = open_lanes(COMPILED, seed=0)
+    learner = Learner(config, filling.observation_spec, filling.action_spec, 1)
+    loop = loop_for(learner, filling)
+    loop.run(capacity)
+    return loop if env == COMPILED else loop_for(learner, open_lanes(env, seed=0))
+
+
+def microseconds_a_step(loop: Loop) -> float:
+    steps, started = loop.run(0), time.perf_counter()
+    loop.run(steps + 2_000)
+    return (time.perf_counter() - started) / 2_000 * 1e6
+
+
+def capacity() -> None:
+    print("| µs a step, replay full | Capacity 10,000 | 1,000,000 | Ratio |\n|---|---|---|---|")
+    for env, prioritized in itertools.product((HOSTED, COMPILED), (False, True)):
+        loops = [full_loop(env, size, prioritized) for size in (10**4, 10**6)]
+        turns = [[microseconds_a_step(loop) for loop in loops] for _ in range(11)]
+        small, large = map(statistics.median, zip(*turns, strict=True))
+        name = f"`{env}`, {'prioritized' if prioritized else 'uniform'}"
+        print(f"| {name} | {small:.0f} | {large:.0f} | {large / small:.2f} |", flush=True)
+
+
+def endurance(dumps: Path) -> None:
+    print("| 500,000 steps, evaluated and saved every 25,000 | MB at 50,000 | At the end | Compiled in between |")
+    print("|---|---|---|---|")
+    for env in (HOSTED, COMPILED):
+        marks = {}
+
+        def mark(report, marks=marks) -> None:
+            marks[report.steps] = (psutil.Process().memory_info().rss / 1e6, len(list(dumps.glob("*.before_opt*"))))
+
+        periods = dict.fromkeys(["eval_steps", "checkpoint_steps", "report_steps"], 25_000)
+        with tempfile.TemporaryDirectory() as folder:
+            tfq.train(env, SMALL, Path(folder, "run"), on_report=mark, steps=500_000, prioritized=True, **periods)
+        (early, compiled), (late, compiled_in_all) = marks[50_000], marks[500_000]
+        if not compiled:
+            raise SystemExit("XLA has dumped no module, so its compilations cannot be counted.")
+        print(f"| `{env}` | {early:,.0f} | {late:,.0f} | {compiled_in_all - compiled} |", flush=True)
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as dumps:
+        os.environ["XLA_FLAGS"] = f"--xla_dump_to={dumps}"
+        parts = {"interfaces": interfaces, "capacity": capacity, "endurance": lambda: endurance(Path(dumps))}
+        for name in sys.argv[1:] or parts:
+            parts[name]()
+            print()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,83 @@
+"""Times a cycle of a full prioritized replay beside cpprb's, and prints a Markdown table. It needs `pip install cpprb`.
+
+A cycle adds one CartPole transition, draws 64 with their weights, and sets those 64 priorities.
+"""
+
+import statistics
+import timeit
+from collections.abc import Callable
+
+import cpprb
+import numpy as np
+
+import tfq_policies as tfq  # isort: split
+
+import tensorflow as tf
+from tf_agents.trajectories import Trajectory
+
+BATCH, CYCLES_A_LOOP, TURNS = 64, 1_000, 9
+ERRORS = np.random.default_rng(0).exponential(size=BATCH).astype(np.float32)
+
+
+def their_cycle(capacity: int) -> Callable[[], None]:
+    columns = {"obs": {"shape": 4}, "act": {"dtype": np.int32}, "rew": {}, "done": {}}
+    replay = cpprb.PrioritizedReplayBuffer(capacity, columns, next_of="obs")
+    rows, zeros = np.ones([capacity, 4], np.float32), np.zeros(capacity)
+    replay.add(obs=rows, next_obs=rows, act=zeros, rew=zeros, done=zeros)
+
+    def cycle() -> None:
+        replay.add(obs=rows[0], next_obs=rows[0], act=0, rew=1.0, done=0.0)
+        replay.update_priorities(replay.sample(BATCH)["indexes"], ERRORS)
+
+    return cycle
+
+
+def our_cycles(capacity: int) -> dict[str, tuple[Callable[[], object], int]]:
+    """Returns each way to run cycles, and how many one call runs."""
+    one, mid = tf.ones([1]), tf.ones([1], tf.int32)
+    frame = Trajectory(mid, tf.ones([1, 4]), mid, (), mid, one, one)
+    spec = tf.nest.map_structure(lambda leaf: tf.TensorSpec(leaf.shape[1:], leaf.dtype), frame)
+    replay = tfq.PrioritizedReplayBuffer(spec, 1, capacity, seed=0)
+    errors = tf.constant(ERRORS)
+
+    def cycle() -> tuple[Trajectory, tf.Tensor]:
+        replay.add_batch(frame)
+        windows, info = replay.get_next(BATCH, 2)
+        replay.update_priorities(info.ids, errors)
+        return windows, info.weights
+
+    def repeated(body: Callable[[], object], result: object) -> Callable[[tf.Tensor], object]:
+        # The loop returns its last sample, so that XLA cannot leave the reads out.
+        def loop(times: tf.Tensor) -> object:
+            return tf.while_loop(lambda done, _: done < times, lambda done, _: (done + 1, body()), (0, result))
+
+        return tf.function(loop, jit_compile=True)
+
+    repeated(lambda: replay.add_batch(frame) or one, one)(tf.constant(capacity))
+    loop, times = repeated(cycle, cycle()), tf.constant(CYCLES_A_LOOP)
+    return {
+        "Ours in an XLA loop, as in `train`": (lambda: loop(times), CYCLES_A_LOOP),
+        "Ours, one XLA call a cycle": (tf.function(cycle, jit_compile=True), 1),
+        "Ours, three eager calls": (cycle, 1),
+    }
+
+
+def microseconds(capacity: int) -> dict[str, float]:
+    contestants = {"cpprb, three calls": (their_cycle(capacity), 1), **our_cycles(capacity)}
+    turns: dict[str, list[float]] = {name: [] for name in contestants}
+    for _ in range(TURNS):
+        for name, (call, cycles) in contestants.items():
+            calls = max(1, 200 // cycles)
+            turns[name].append(timeit.timeit(call, number=calls) / (calls * cycles) * 1e6)
+    return {name: statistics.median(times) for name, times in turns.items()}
+
+
+def main() -> None:
+    small, large = microseconds(10**4), microseconds(10**6)
+    print("| µs a cycle | 10,000 items | 1,000,000 items |\n|---|---|---|")
+    for name in small:
+        print(f"| {name} | {small[name]:.0f} | {large[name]:.0f} |")
+
+
+if __name__ == "__main__":
+    main()
