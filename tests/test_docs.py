@@ -6,6 +6,8 @@ from pathlib import Path
 
 from absl.testing import parameterized
 
+import tfq_policies
+from scripts import document_api
 from tests import modes
 
 ROOT = Path(__file__).parent.parent
@@ -24,3 +26,13 @@ class DocsTest(modes.TestCase):
         namespace = {"__name__": "__main__"}
         for number, block in enumerate(EXAMPLES[name], start=1):
             exec(compile(block, f"{name}.md, example {number}", "exec"), namespace)
+
+    def test_the_reference_is_whole_and_current(self):
+        page = document_api.PAGE.read_text(encoding="utf-8")
+        self.assertEqual(page, document_api.page(), "Run scripts/document_api.py.")
+        self.assertCountEqual(re.findall(r"^### (\w+)$", page, re.MULTILINE), tfq_policies.__all__)
+
+    def test_links_lead_to_files(self):
+        for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+            for target in re.findall(r"\]\(([\w./-]+\.\w+)(?:#.*?)?\)", page.read_text(encoding="utf-8")):
+                self.assertTrue((page.parent / target).exists(), f"{page.name} links to {target}")
