@@ -147,7 +147,8 @@ def _network(config: Config, inputs: Preprocessing, action_spec: Nest, head: hea
         raise ConfigError("lstm_size is for the built-in network. Give your own network its sizes in network_args.")
     if config.conv == "auto" and getattr(factory, "keeps_resolution", False):
         del offered["conv_layer_params"]
-    accepted = inspect.signature(factory).parameters
+    # Of a class that inherits `__init__`, Python 3.10 gives the signature of Keras's `__new__`, which names nothing.
+    accepted = inspect.signature(factory.__init__ if inspect.isclass(factory) else factory).parameters
     arguments = {name: value for name, value in offered.items() if name in accepted} | dict(config.network_args)
     network = factory(specs.split_mask(inputs.output_spec)[0], action_spec, **arguments)
     if not isinstance(network, Network):
