@@ -1,8 +1,11 @@
 from .action_values.arguments import MapsByFunction as MapsByFunction
 from .action_values.base import ActionValue as ActionValue
+from .action_values.binned import BinnedActionValue as BinnedActionValue
 from .action_values.discrete import DiscreteActionValue as DiscreteActionValue
 from .action_values.distributional import DistributionalDiscreteActionValue as DistributionalDiscreteActionValue
 from .action_values.factored import FactoredActionValue as FactoredActionValue
+from .action_values.function_call import FunctionCallActionValue as FunctionCallActionValue
+from .action_values.joint import JointActionValue as JointActionValue
 from .action_values.quadratic import QuadraticActionValue as QuadraticActionValue
 from .action_values.quantile import QuantileDiscreteActionValue as QuantileDiscreteActionValue
 from .action_values.single import SingleActionValue as SingleActionValue
@@ -28,6 +31,7 @@ from .networks.heads import ImplicitQuantileHead as ImplicitQuantileHead
 from .networks.heads import QuadraticHead as QuadraticHead
 from .networks.heads import QuantileHead as QuantileHead
 from .networks.heads import ScalarHead as ScalarHead
+from .networks.mixed_layout import MixedQValues as MixedQValues
 from .networks.mixed_q_network import MixedQNetwork as MixedQNetwork
 from .networks.multi_action_actor import MultiActionActorNetwork as MultiActionActorNetwork
 from .networks.preprocessing import Rescale as Rescale

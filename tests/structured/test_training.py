@@ -42,7 +42,7 @@ class Guess(gymnasium.Env):
         self.point, screen = [self.place % 3, self.place // 3], np.eye(6, dtype=np.uint8)[self.place].reshape(2, 3)
         self.mask = {
             "nested": {"point": None, "rest": (None, np.array([1, 1, 0]))},
-            "joint": np.arange(6).reshape(2, 3).T != (self.place + 1) % 6,
+            "joint": (self.place + 1) % 6 != np.arange(6).reshape(2, 3).T,
             "calls": {"function": np.array([1, 0, 1]), "screen": None},
             "alternatives": np.arange(9) != 7,
         }[self.kind]

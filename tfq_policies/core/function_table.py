@@ -115,7 +115,7 @@ class FunctionTable:
     def action_spec(self) -> dict[str, BoundedTensorSpec]:
         """Returns the spec of a function with its arguments, in which a point is `(x, y)`."""
         points = {name: ([2], [width - 1, height - 1]) for name, (height, width) in self.spatial.items()}
-        heads = points | {name: ([], size - 1) for name, size in self.structured.items()}
+        heads: dict[str, Any] = points | {name: ([], size - 1) for name, size in self.structured.items()}
         return {name: BoundedTensorSpec(shape, tf.int32, 0, top, name) for name, (shape, top) in heads.items()}
 
     def flat_action_spec(self, shift: int = 0) -> BoundedTensorSpec:

@@ -142,8 +142,7 @@ def _leaves_for(structure: Nest, given: Nest, what: str, is_optional: bool = Fal
         if isinstance(part, tuple | list) and isinstance(value, tuple | list) and len(part) == len(value):
             return [leaf for pair in zip(part, value, strict=True) for leaf in match(*pair)]
         shapes = tf.nest.map_structure(lambda leaf: None if leaf is None else leaf.shape, given)
-        needed = {branch.name: branch.exists.shape for branch in branches}
-        needed = ", ".join(f"{name} of shape {shape}" for name, shape in needed.items())
+        needed = ", ".join(f"{branch.name} of shape {branch.exists.shape}" for branch in branches)
         raise SpecError(f"{what} is {shapes}, but it needs the action's nest, with {needed}.")
 
     return match(structure, given)

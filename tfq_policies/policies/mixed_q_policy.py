@@ -106,6 +106,7 @@ class MixedQPolicy(QPolicy):
         distributions = rule(value, level)
         action = exploration.sample(value, distributions, seed)
         logs = exploration.log_probability(value, distributions, action, self.action_spec)
+        indices: Nest
         if isinstance(value, FunctionCallActionValue):
             indices = {name: self.function_table.to_index(name, argument) for name, argument in action.items()}
             distributions = structured_exploration.head_distributions(value, rule, level, indices[FUNCTION])
