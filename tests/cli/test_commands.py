@@ -5,6 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 from absl.testing import parameterized
@@ -102,12 +103,13 @@ class CommandsTest(runs.RunTest):
     def test_code_that_a_run_names_is_imported_only_on_request(self):
         Path("own_task.py").write_text(OWN_MODULE)
         self.addCleanup(sys.modules.pop, "own_task", None)
+        self.addCleanup(gymnasium.registry.pop, "Corridor-v0", None)
         env, flags = "own_task:Corridor-v0", ["--config", self.config, "--set", "preprocessor=own_task:halve"]
         failed = self.assert_fails("KeyError: 'engine'\n  at .*own_task.py:6, in explode", "train", env, *flags)
         (folder,) = Path("runs").iterdir()
         self.assertIn(f"checkpoint is at 49 steps. Go on with --resume --out {folder}", failed.out)
 
-        del sys.modules["own_task"]
+        del sys.modules["own_task"], gymnasium.registry["Corridor-v0"]
         sys.path.insert(0, str(self.scratch))
         self.addCleanup(sys.path.remove, str(self.scratch))
         self.assert_fails(f"If you trust it, ask for it with --env {env}", "evaluate", folder)

@@ -127,7 +127,7 @@ def evaluate(
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
     gif: Annotated[Path | None, Option(metavar="FILE", dir_okay=False, help="Also record an episode.")] = None,
 ) -> None:
-    """Play the exported policy, and print its mean return, the spread and the number of episodes."""
+    """Play the exported policy. Print its mean return, the spread and the number of episodes."""
     export, env = run_folder.find_export(folder), env or run_folder.stored_environment(folder)
     # Whatever the environment prints must stay out of the JSON.
     with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
