@@ -240,7 +240,7 @@ class DqnAgent(tf_agent.TFAgent):
         weights: tf.Tensor | None = None,
         training: bool = False,
     ) -> tf_agent.LossInfo:
-        given = {"element_loss": td_errors_loss_fn, "gamma": gamma, "reward_scale": reward_scale_factor}
+        given: dict[str, Any] = {"element_loss": td_errors_loss_fn, "gamma": gamma, "reward_scale": reward_scale_factor}
         td_loss = self._td_loss()._replace(**{name: value for name, value in given.items() if value is not None})
         info, parts = self._window_loss(self._as_window(experience), weights, (), training, td_loss)
         if not compilation.in_xla():

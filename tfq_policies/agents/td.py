@@ -62,12 +62,12 @@ class TdLoss(NamedTuple):
             after = tf.nest.map_structure(lambda leaf: tf.gather(leaf, returns.ends, batch_dims=1), after)
         else:
             returns, first, action = tf.nest.map_structure(lambda leaf: leaf[:, 0], (returns, frames, window.action))
-            estimate = self.online(*first, training=training, seed=seed)[0].estimate(action)
+            estimate = self.online(first[0], first[1], training=training, seed=seed)[0].estimate(action)
             last = tf.nest.map_structure(
                 lambda leaf: leaf[:, 1] if n_step == 1 else tf.gather(leaf, returns.ends, batch_dims=1), frames
             )
             selector = self.online(*last)[0] if self.double else None
-            after = self._next_estimate(self.target(*last, seed=randomness.fold(seed, 0))[0], selector)
+            after = self._next_estimate(self.target(last[0], last[1], seed=randomness.fold(seed, 0))[0], selector)
 
         dtype = estimate.parts.dtype
         next_estimate, can_bootstrap = after

@@ -33,7 +33,7 @@ class PackedQNetwork(QNetwork):
             delattr(layer, name)
         self._packed = tf.Variable(tf.concat([tf.reshape(weight, [-1]) for _, _, weight in small], 0), name="packed")
         places = [(layer, name, weight.shape) for layer, name, weight in small]
-        vars(self)["_places"] = places  # Past Keras, which would track the layers a second time.
+        object.__setattr__(self, "_places", places)  # Past Keras, which would track the layers a second time.
 
     @contextlib.contextmanager
     def _weights(self) -> Iterator[None]:

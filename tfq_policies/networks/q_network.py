@@ -112,7 +112,7 @@ class QNetwork(network.Network):
             dropout_layer_params=dropout_layer_params,
         )
         cell = tf.keras.layers.LSTMCell(lstm_size, dtype=dtype, implementation=2) if lstm_size else None
-        self._lstm = cell and dynamic_unroll_layer.DynamicUnroll(cell, dtype=dtype)
+        self._lstm: Any = cell and dynamic_unroll_layer.DynamicUnroll(cell, dtype=dtype)
 
         self._is_implicit = isinstance(self.head, ImplicitQuantileHead)
         self._tau_layer: Any = None

@@ -169,7 +169,7 @@ class FrameBuffer(replay_buffer.ReplayBuffer):
         """Returns what `get_next` does, and whether there was anything to sample."""
         steps = num_steps or 1
         frames, info = self._sample(sample_batch_size or 1, steps, self._seed.assign_add([0, 1]))
-        timed = (frames, info.ids)
+        timed: Nest = (frames, info.ids)
         if num_steps is None:
             timed = tf.nest.map_structure(lambda leaf: leaf[:, 0], timed)
         elif not time_stacked:

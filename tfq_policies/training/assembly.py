@@ -77,11 +77,11 @@ def _blaming(config: Config, key: str) -> Iterator[None]:
 def preprocessing(config: Config, observation_spec: Nest) -> Preprocessing:
     """A class is instantiated with `preprocessor_args`, and a function is called with them after the features."""
     with _blaming(config, "preprocessor"):
-        function = _imported(config, "preprocessor") if config.preprocessor else None
+        function: Any = _imported(config, "preprocessor") if config.preprocessor else None
         if inspect.isclass(function):
             function = function(**config.preprocessor_args)
         elif config.preprocessor_args:
-            function = functools.partial(function, **config.preprocessor_args)  # type: ignore[arg-type]
+            function = functools.partial(function, **config.preprocessor_args)
         return Preprocessing(observation_spec, function, config.frame_stack)
 
 

@@ -235,7 +235,12 @@ class Learner(tf.Module):
         config, ledger, steps = self.config, self.ledger, self.clock()
         # Nothing reads the target network or changes the online one between rounds, so this is never late.
         target_updates = steps // config.target_update_steps - tf.cast(ledger.target_updates, tf.int64)
-        repeat(tf.minimum(target_updates, 1), lambda: self.agent.update_target(target_updates) or tf.constant(True))
+
+        def update_target() -> tf.Tensor:
+            self.agent.update_target(target_updates)
+            return tf.constant(True)
+
+        repeat(tf.minimum(target_updates, 1), update_target)
         rounds = steps // config.steps_per_round - max(config.learning_starts - 1, 0) // config.steps_per_round
         rounds = tf.maximum(rounds - tf.cast(ledger.rounds, tf.int64), 0)
         self._count(rounds=rounds, target_updates=target_updates)
