@@ -29,7 +29,7 @@ def microseconds_a_step(scene: Stage, commands: list[Command], steps: int) -> li
 
 def alone(task: tuple[str, ...], steps: int, seconds: float) -> float:
     with stage(seconds) as scene:
-        return microseconds_a_step(scene, [scene.start("train", *task, "--out", scene.run)], 10 * steps)[0]
+        return microseconds_a_step(scene, [scene.start("train", *task, "--out", scene.run)], max(steps, 40_000))[0]
 
 
 def workers(task: tuple[str, ...], steps: int, seconds: float) -> list[float]:
@@ -50,7 +50,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("env", nargs="?", default="Taxi-v4")
     parser.add_argument("--samples", type=int, nargs="+", default=[32, 8, 1], help="Rows replayed for each step.")
-    parser.add_argument("--updates", type=int, default=2_000, help="About how many updates to time.")
+    parser.add_argument("--updates", type=int, default=1_000, help="About how many updates to time.")
     parser.add_argument("--seconds", type=float, default=600, help="The time limit of each run.")
     options = parser.parse_args()
     isolate()

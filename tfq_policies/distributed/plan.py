@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 def require_reverb() -> None:
     if importlib.util.find_spec("reverb") is None:
         raise ConfigError(
-            "Actors need Reverb, which runs on Linux with Python 3.10 or 3.11 and TensorFlow 2.15. "
-            "Install it with: pip install 'tfq-policies[reverb]'"
+            "Actors need Reverb, which needs Linux and TensorFlow 2.15. "
+            "Under Python 3.10, install it with: pip install 'tfq-policies[reverb]'"
         )
 
 
