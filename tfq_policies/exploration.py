@@ -122,7 +122,7 @@ def discrete_choose(
         draws = randomness.integers(shape, seed, tf.stack([_COIN_SIDES, tf.shape(value.q_values)[-1]]))
         random = draws[..., 1]
     else:
-        seen = tf.cumsum(tf.cast(explorable, tf.int32), axis=-1)
+        seen = masking.running_count(explorable)
         draws = randomness.integers(shape, seed, tf.where([True, False], _COIN_SIDES, seen[..., -1:]))
         random = tf.reduce_sum(tf.cast(seen <= draws[..., 1:], tf.int32), axis=-1)
     explored = tf.cast(draws[..., 0], tf.float32) < _by_row(epsilon, best.shape.rank) * _COIN_SIDES

@@ -93,6 +93,12 @@ class MaskingTest(modes.TestCase):
             (gradient,) = run(mode, oracles.gradients(lambda v, index=index: masking.pick(v, index)), values)
             self.assertAllEqual(gradient, tf.one_hot(index, width))
 
+    @modes.all_modes
+    def test_running_count_on_short_and_long_axes(self, mode):
+        for shape in [(2, 5), (1025,), (2, 3, 4096)]:
+            mask = np.random.default_rng(0).random(shape) < 0.5
+            self.assertAllEqual(mode(masking.running_count)(tf.constant(mask)), mask.cumsum(-1))
+
     def test_any_non_zero_mask_entry_is_legal(self):
         for mask in ([True, False, True], [2, 0, -1], [0.5, 0.0, 1.0], np.uint8([255, 0, 1])):
             self.assertAllEqual(masking.as_mask(mask, tf.zeros([2, 3])), [True, False, True])

@@ -8,10 +8,12 @@ from tfq_policies.core import compilation
 
 
 class DefaultPathTest(modes.TestCase):
-    @parameterized.parameters((1, "SAME", True), (64, "SAME", False), (64, "VALID", True))
-    def test_weighs_convolutions_even_inside_loops(self, batch, padding, suits):
+    @parameterized.parameters(
+        (1, 64, "SAME", True), (1, 128, "SAME", False), (64, 64, "SAME", False), (64, 64, "VALID", True)
+    )
+    def test_weighs_convolutions_even_inside_loops(self, batch, side, padding, suits):
         def convolve(done, total):
-            maps = tf.nn.conv2d(tf.fill([batch, 64, 64, 1], total), tf.ones([3, 3, 1, 16]), 1, padding)
+            maps = tf.nn.conv2d(tf.fill([batch, side, side, 1], total), tf.ones([3, 3, 1, 16]), 1, padding)
             return done + 1, tf.reduce_sum(maps)
 
         def loop(start):

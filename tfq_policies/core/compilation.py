@@ -16,8 +16,9 @@ _HOST_OPS = (
     *("SparseTensorDense", "SparseReorder", "DenseBincount", "ImageProjectiveTransform", "CropAndResize"),
 )
 # On a CPU, XLA's convolutions at full resolution take about twice as long as TensorFlow's own. Once they write
-# this many numbers in a call, that costs more than compiling the rest saves.
+# this many numbers in a call, that costs more than compiling the rest saves. A smaller batch breaks even sooner.
 _MOST_CONVOLVED = 4_000_000
+_LEAST_BATCH = 16
 
 
 def in_xla() -> bool:
@@ -33,10 +34,11 @@ def _nodes(concrete: Any) -> Iterator[node_def_pb2.NodeDef]:
 
 
 def _convolved(node: node_def_pb2.NodeDef) -> int:
-    """Returns the size of a node's output if it is a convolution that keeps its input's resolution, or else 0."""
+    """Returns how many numbers a node counts for if it is a convolution that keeps its resolution, or else 0."""
     if node.op != "Conv2D" or node.attr["padding"].s != b"SAME" or set(node.attr["strides"].list.i) != {1}:
         return 0
-    return sum(math.prod(max(axis.size, 1) for axis in shape.dim) for shape in node.attr["_output_shapes"].list.shape)
+    batch, *image = [max(axis.size, 1) for shape in node.attr["_output_shapes"].list.shape for axis in shape.dim] or [1]
+    return max(batch, _LEAST_BATCH) * math.prod(image)
 
 
 def suits_xla(concrete: Any) -> bool:

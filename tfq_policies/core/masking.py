@@ -10,15 +10,29 @@ import math
 import numpy as np
 import tensorflow as tf
 
+from tfq_policies.core import specs
 from tfq_policies.errors import ConfigError, SpecError
 
 _LONGEST_SELECT = 256
+_LONGEST_CUMSUM = 1024
 
 
 def size(values: tf.Tensor, axis: int = -1) -> int | tf.Tensor:
     """Returns the length of an axis, as a Python int if it is known while tracing."""
     known = values.shape[axis]
     return tf.shape(values)[axis] if known is None else known
+
+
+def running_count(mask: tf.Tensor) -> tf.Tensor:
+    """Returns how many actions are legal, up to and including each, as int32."""
+    ones, width = tf.cast(mask, tf.int32), mask.shape[-1]
+    if width is None or width <= _LONGEST_CUMSUM:
+        return tf.cumsum(ones, axis=-1)
+    # Under TensorFlow 2.15, XLA's cumsum takes quadratic time, so a long row is summed as a square.
+    side, rank = math.isqrt(width - 1) + 1, mask.shape.rank - 1
+    square = specs.reshape_inner(tf.pad(ones, [[0, 0]] * rank + [[0, side**2 - width]]), rank, [side, side])
+    before = tf.cumsum(tf.reduce_sum(square, axis=-1, keepdims=True), axis=-2, exclusive=True)
+    return specs.reshape_inner(before + tf.cumsum(square, axis=-1), rank, [side**2])[..., :width]
 
 
 def broadcasts_to(shape: tf.TensorShape, target: tf.TensorShape) -> bool:
