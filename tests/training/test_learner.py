@@ -71,6 +71,12 @@ class LearnerTest(modes.TestCase):
         self.assertEqual(compiled.agent.update_count, 41)
         self.assertAllClose(weights(compiled.agent._q_network), weights(hosted.agent._q_network), atol=1e-5)
 
+    def test_a_long_return_compiles(self):
+        # Written as a chain of steps, it took LLVM a time that doubled with each one.
+        learner, loop = build("xla/CartPole-v1", n_step=40, prioritized=True, loss="squared", xla=True)
+        loop.run(30)
+        self.assertEqual(learner.agent.update_count, 6)
+
     def test_it_runs_eagerly_for_debugging(self):
         tf.config.run_functions_eagerly(True)
         self.addCleanup(tf.config.run_functions_eagerly, False)

@@ -33,17 +33,20 @@ def n_step_returns(window: Trajectory, gamma: float, n: int, starts: int | None 
     # A reset in mid-episode, or a loop that stores no last frame, loses the next observation.
     is_cut_off = tf.equal(window.step_type[:, 1:], StepType.FIRST) & tf.not_equal(next_step_type, StepType.FIRST)
     is_transition = tf.not_equal(step_type, StepType.LAST) & (~is_cut_off | tf.equal(discount, 0))
+    places = tf.range(tf.shape(reward)[1]) if starts is None else tf.range(starts)
 
-    def ahead(values: tf.Tensor, steps: int) -> tf.Tensor:
-        return (tf.pad(values[:, steps:], [[0, 0], [0, steps]]) if steps else values)[:, :starts]
+    def ahead(values: tf.Tensor) -> tf.Tensor:
+        """Returns `[B, S, n]`: what follows each start, padded past the end of the window."""
+        if starts == 1:
+            return values[:, None, :n]
+        return tf.gather(tf.pad(values, [[0, 0], [0, n]]), places[:, None] + tf.range(n), axis=1)
 
-    valid = going = ahead(is_transition, 0)
-    rewards = tf.zeros_like(ahead(reward, 0))
-    discounts = tf.cast(valid, rewards.dtype)
-    ends = tf.range(tf.shape(valid)[1])
-    for steps in range(min(n, reward.shape[1] or n)):
-        going &= ahead(is_transition, steps) & tf.not_equal(discounts, 0)
-        rewards += tf.where(going, discounts * ahead(reward, steps), 0)
-        discounts = tf.where(going, discounts * gamma * tf.cast(ahead(discount, steps), rewards.dtype), discounts)
-        ends += tf.cast(going, tf.int32)
-    return Returns(rewards, discounts, ends, valid)
+    is_transition, factors = ahead(is_transition), gamma * tf.cast(ahead(discount), reward.dtype)
+    weights = tf.math.cumprod(tf.where(is_transition, factors, 0), axis=-1, exclusive=True) if n > 1 else 1.0
+    counts, valid = is_transition & tf.not_equal(weights, 0), is_transition[..., 0]
+    return Returns(
+        tf.reduce_sum(tf.where(counts, weights * ahead(reward), 0), axis=-1),
+        tf.where(valid, tf.reduce_prod(tf.where(counts, factors, 1), axis=-1), 0),
+        places + tf.reduce_sum(tf.cast(counts, tf.int32), axis=-1),
+        valid,
+    )
