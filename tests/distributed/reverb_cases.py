@@ -62,9 +62,11 @@ class ReverbTest(TestCase):
         out = Path(self.enter_context(tempfile.TemporaryDirectory()))
         with serving() as address:
             actor = link.start(acting.act, address, Guess, CONFIG)
-            result = distributed.train(Guess, CONFIG, out, server=address)
-            # The slack, the learner's two blocks in hand and one on the way, and the actor's last chunks.
-            self.assertBetween(actor.result(60), CONFIG.steps - 256, CONFIG.steps + 256 + 3 * 128 + 2 * 64)
+            with self.assertRaises(ZeroDivisionError):  # A learner dies, and the next goes on with the same actor.
+                distributed.train(Guess, CONFIG, out, server=address, on_report=lambda _: 1 / 0)
+            result = distributed.train(Guess, CONFIG, out, server=address, resume=True)
+            # The slack, each learner's two blocks in hand and one on the way, and the actor's last chunks.
+            self.assertBetween(actor.result(60), CONFIG.steps - 256, CONFIG.steps + 256 + 6 * 128 + 2 * 64)
             with self.assertRaisesRegex(ConfigError, "the learner: n_step is 2 there and 3 here"):
                 acting.act(address, Guess, CONFIG.replace(n_step=3))
             with self.assertRaisesRegex(ConfigError, "the server: replay_capacity is 100000 there and 500 here"):
