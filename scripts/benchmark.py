@@ -46,8 +46,11 @@ def describe_machine() -> str:
     return f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else os.uname().machine}"
 
 
-def thread_settings(library: str, runs: list[dict]) -> tuple[str, ...]:
-    """Returns the best setting among `runs`, or all of them if none has been tried."""
+def thread_settings(job: str, library: str, runs: list[dict]) -> tuple[str, ...]:
+    """Returns a peer's best setting among `runs`, or all of them if none has been tried."""
+    if library == OURS:
+        # Both are reported for `train`. The command chooses for itself, and LiteRT has its own threads.
+        return LIBRARIES[OURS].threads if job == "train" else ("default",)
     best = report.best_runs(runs, library)
     return (best[0]["threads"],) if best else LIBRARIES[library].threads
 
@@ -74,7 +77,7 @@ def run_row(processes: Processes, name: str, results: dict, options) -> bool:
         for library in libraries:
             # A whole command is too long to try each setting on, so it takes that of the same workload.
             tried = results[row.workload]["runs"] if row.job == "solve" and row.workload in results else runs
-            for threads in () if library in failed else thread_settings(library, tried):
+            for threads in () if library in failed else thread_settings(row.job, library, tried):
                 try:
                     run = take_turn(processes, name, library, threads, seed, options)
                 except ChildProcessError as error:

@@ -16,13 +16,17 @@ def speed(runs: list[dict]) -> float:
     return statistics.median(rate for run in runs for rate in run["rates"])
 
 
-def best_runs(runs: list[dict], library: str) -> list[dict]:
-    """Returns a library's runs at its best thread setting."""
+def runs_by_threads(runs: list[dict], library: str) -> list[list[dict]]:
+    """Returns a library's runs at each thread setting, the best first."""
     by_threads = defaultdict(list)
     for run in runs:
         if run["library"] == library:
             by_threads[run["threads"]].append(run)
-    return max(by_threads.values(), key=speed, default=[])
+    return sorted(by_threads.values(), key=speed, reverse=True)
+
+
+def best_runs(runs: list[dict], library: str) -> list[dict]:
+    return next(iter(runs_by_threads(runs, library)), [])
 
 
 def _measured(results: dict) -> dict[str, dict[str, list[dict]]]:
@@ -67,9 +71,10 @@ def markdown(results: dict) -> str:
         if best and OURS in speeds:
             peer = f"{LIBRARIES[best].title}: {figure(row.job, speeds[best])}"
             headline.append([row.title, figure(row.job, speeds[OURS]), peer, f"{speeds[OURS] / speeds[best]:.1f}x"])
-        for library, runs in libraries.items():
-            title = f"{LIBRARIES[library].title}, {THREADS[runs[0]['threads']]}"
-            details.append([row.title, title, figure(row.job, speeds[library]), *_details(row.job, runs)])
+        peers = [runs for library, runs in libraries.items() if library != OURS]
+        for runs in [*runs_by_threads(results[name]["runs"], OURS), *peers]:
+            title = f"{LIBRARIES[runs[0]['library']].title}, {THREADS[runs[0]['threads']]}"
+            details.append([row.title, title, figure(row.job, speed(runs)), *_details(row.job, runs)])
             versions.update(runs[0].get("versions", {}))
     machines = " and ".join(sorted({result["machine"] for result in results.values()}))
     return "\n\n".join(

@@ -12,6 +12,7 @@ from tf_agents.utils import common
 import tfq_policies as tfq
 from tests import modes
 from tests.agents.fixtures import FIRST, LAST, echo_agent, random_windows, window
+from tfq_policies.agents.updates import GatedAdam
 
 OBSERVATION = tf.TensorSpec([3])
 STEP = time_step_spec(OBSERVATION)
@@ -69,7 +70,12 @@ class AgainstStockTest(modes.TestCase):
 class UpdateTest(modes.TestCase):
     @modes.all_modes
     def test_an_update_that_is_not_finite_changes_nothing(self, mode):
-        agent = echo_agent(optimizer=tf.keras.optimizers.legacy.Adam(), jit_compile=None, target_update_tau=0.5)
+        for optimizer in (tf.keras.optimizers.legacy.Adam(), GatedAdam(lambda: 0.1, 1e-7)):
+            self.check_that_nothing_changes(
+                echo_agent(optimizer=optimizer, jit_compile=None, target_update_tau=0.5), mode
+            )
+
+    def check_that_nothing_changes(self, agent, mode):
         agent.train(window([[0, 0], [5, 5]], [1]))
         state = [*agent.variables, *agent._optimizer.variables()]
         before = [variable.numpy() for variable in state]
@@ -80,6 +86,18 @@ class UpdateTest(modes.TestCase):
             with self.assertRaisesRegex(tf.errors.InvalidArgumentError, "inf or nan"):
                 train(bad)
         self.assertAllEqual([variable.numpy() for variable in state], before)
+
+    @modes.all_modes
+    def test_gated_adam_takes_adams_steps(self, mode):
+        weights = []
+        for optimizer in (tf.keras.optimizers.legacy.Adam(0.1), GatedAdam(lambda: 0.1, 1e-7)):
+            agent = echo_agent(optimizer=optimizer)
+            train = mode(agent.train)
+            for reward in (0.5, -3, 0.1):
+                train(window([[0, 0], [0, 0]], [reward]))
+            weights.append(agent._q_network.offset.numpy())
+        self.assertAllClose(*weights)
+        self.assertGreater(abs(weights[0]), 0.01)
 
     @modes.all_modes
     def test_global_norm_clipping_scales_the_whole_gradient(self, mode):

@@ -183,7 +183,11 @@ class DqnAgent(tf_agent.TFAgent):
         values, norm = updates.clip(list(found.values()), self._gradient_clipping, self._max_gradient_norm)
         clipped = dict(zip(found, values, strict=True))
         is_finite &= tf.math.is_finite(norm)
-        replicas.apply_gradients(self._optimizer, [(gradient, variables[place]) for place, gradient in clipped.items()])
+        pairs = [(gradient, variables[place]) for place, gradient in clipped.items()]
+        if isinstance(self._optimizer, updates.GatedAdam):
+            self._optimizer.apply_if(is_finite, pairs)
+        else:
+            replicas.apply_gradients(self._optimizer, pairs)
 
         def settle(is_finite: tf.Tensor) -> None:
             before.restore_unless(is_finite)
@@ -198,6 +202,8 @@ class DqnAgent(tf_agent.TFAgent):
         return [*networks, *self._optimizer.variables(), self.update_count]
 
     def _snapshot(self) -> updates.Snapshot:
+        if isinstance(self._optimizer, updates.GatedAdam):
+            return updates.Snapshot(self._q_network.non_trainable_weights)
         return updates.Snapshot([*self._q_network.variables, *self._optimizer.variables()])
 
     def _learn(

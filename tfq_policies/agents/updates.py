@@ -1,6 +1,6 @@
 """Changes to the weights: a gradient step that is all or nothing, and the target's tracking of it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -39,6 +39,30 @@ class Snapshot:
     def restore_unless(self, condition: tf.Tensor) -> None:
         for variable, value in self._values:
             variable.assign(tf.where(condition, variable, value))
+
+
+class GatedAdam(tf.compat.v1.train.AdamOptimizer):
+    """Adam whose step can be one that changes nothing, which spares the copies that a `Snapshot` costs XLA.
+
+    Of TensorFlow's three Adams, this one has the fewest ops to trace and variables to pass.
+    """
+
+    def __init__(self, learning_rate: Callable[[], tf.Tensor], epsilon: float) -> None:
+        self._is_open: tf.Tensor | bool = True
+        super().__init__(
+            lambda: tf.where(self._is_open, learning_rate(), 0.0),
+            lambda: tf.where(self._is_open, 0.9, 1.0),
+            lambda: tf.where(self._is_open, 0.999, 1.0),
+            epsilon,
+        )
+
+    def apply_if(self, condition: tf.Tensor, pairs: Sequence[tuple[tf.Tensor, tf.Variable]]) -> None:
+        """Takes a step, in which no variable changes unless `condition`."""
+        self._is_open = condition
+        try:
+            self.apply_gradients([(tf.where(condition, gradient, 0), variable) for gradient, variable in pairs])
+        finally:
+            self._is_open = True
 
 
 def track(targets: Sequence[tf.Variable], sources: Sequence[tf.Variable], tau: float, times: tf.Tensor) -> None:

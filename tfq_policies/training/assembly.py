@@ -15,6 +15,7 @@ from tf_agents.networks.network import Network
 from tf_agents.trajectories import Trajectory, time_step_spec
 
 from tfq_policies.agents.dqn import DdqnAgent, DqnAgent
+from tfq_policies.agents.updates import GatedAdam
 from tfq_policies.config import Config
 from tfq_policies.core import losses, memory, schedules, specs
 from tfq_policies.core.specs import Kind, Nest
@@ -159,10 +160,7 @@ def _network(config: Config, inputs: Preprocessing, action_spec: Nest, head: hea
 def agent(config: Config, inputs: Preprocessing, action_spec: Nest, clock: Clock) -> DqnAgent:
     """Returns an initialised agent that acts on the output of `inputs`."""
     head = _head(config, specs.split_mask(inputs.output_spec)[1], action_spec)
-    # Of TensorFlow's three Adams, this has the fewest ops to trace and variables to pass.
-    optimizer = tf.compat.v1.train.AdamOptimizer(
-        lambda: scheduled(config.learning_rate, clock()), epsilon=config.adam_epsilon
-    )
+    optimizer = GatedAdam(lambda: scheduled(config.learning_rate, clock()), config.adam_epsilon)
     with _blaming(config, "network"), _within_memory():
         network = _network(config, inputs, action_spec, head)
         built = (DdqnAgent if config.double else DqnAgent)(
