@@ -1,14 +1,11 @@
-"""Times the small workload through each interface, at two replay sizes and over a long run, as Markdown tables.
+"""Times the small workload through each interface, at two replay sizes or over a long run, as a Markdown table."""
 
-python scripts/benchmark_interfaces.py [interfaces] [capacity] [endurance]
-"""
-
+import argparse
 import contextlib
 import functools
 import itertools
 import os
 import statistics
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -129,12 +126,16 @@ def endurance(dumps: Path) -> None:
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as dumps:
-        os.environ["XLA_FLAGS"] = f"--xla_dump_to={dumps}"
-        parts = {"interfaces": interfaces, "capacity": capacity, "endurance": lambda: endurance(Path(dumps))}
-        for name in sys.argv[1:] or parts:
-            parts[name]()
-            print()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=["interfaces", "capacity", "endurance"])
+    part = parser.parse_args().part
+    if part == "endurance":
+        with tempfile.TemporaryDirectory() as dumps:
+            os.environ["XLA_FLAGS"] = f"--xla_dump_to={dumps}"
+            endurance(Path(dumps))
+    else:
+        tfq.use_one_thread()
+        (interfaces if part == "interfaces" else capacity)()
 
 
 if __name__ == "__main__":

@@ -73,6 +73,7 @@ def microseconds(capacity: int) -> dict[str, float]:
 
 
 def main() -> None:
+    tfq.use_one_thread()
     small, large = microseconds(10**4), microseconds(10**6)
     print("| µs a cycle | 10,000 items | 1,000,000 items |\n|---|---|---|")
     for name in small:

@@ -71,6 +71,7 @@ def _entry(name: str) -> str:
 
 def page() -> str:
     areas = {name: getattr(tfq_policies, name).__module__.split(".")[1] for name in sorted(tfq_policies.__all__)}
+    areas["use_one_thread"] = "training"
     sections = (
         [f"## {title}\n", *(_entry(name) for owner in owners for name, area in areas.items() if area == owner)]
         for title, owners in SECTIONS.items()

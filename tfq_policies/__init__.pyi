@@ -13,6 +13,7 @@ from .agents.dqn import DdqnAgent as DdqnAgent
 from .agents.dqn import DqnAgent as DqnAgent
 from .config import Config as Config
 from .core.function_table import FunctionTable as FunctionTable
+from .core.one_thread import use_one_thread as use_one_thread
 from .core.schedules import LinearSchedule as LinearSchedule
 from .distributions.deterministic import Deterministic as Deterministic
 from .distributions.diag_gaussian import DiagGaussian as DiagGaussian

@@ -1,6 +1,7 @@
 """tfq_policies, through its public interface."""
 
 import functools
+import os
 import subprocess
 import sys
 import tempfile
@@ -9,8 +10,11 @@ from pathlib import Path
 from benchmarks import tasks
 from benchmarks.meter import Meter
 from benchmarks.rows import Row
-from tfq_policies import Config
+from tfq_policies import Config, use_one_thread
 from tfq_policies import train as train_job
+
+if os.environ.get("TF_NUM_INTRAOP_THREADS") == "1":
+    use_one_thread()
 
 
 def train(row: Row, meter: Meter, seed: int) -> None:

@@ -1,10 +1,16 @@
+import os
+import subprocess
+import sys
+
+import tensorflow as tf
 from absl.testing import parameterized
 from gymnasium import register, spaces
 
 from tests import modes
 from tests.environments.fakes import Fixed
-from tfq_policies import Config
+from tfq_policies import Config, use_one_thread
 from tfq_policies.cli.threads import suits_one_thread
+from tfq_policies.errors import ConfigError
 
 register("ThreadsBoard-v0", lambda: Fixed(spaces.Box(0, 1, (6, 7, 2))))
 
@@ -20,3 +26,18 @@ class ThreadsTest(modes.TestCase):
     )
     def test_only_a_small_dense_network_gets_one_thread(self, env, settings, expected):
         self.assertEqual(suits_one_thread(env, Config(**settings)), expected)
+
+    def test_one_thread_is_set_and_leaves_no_flag_behind(self):
+        program = (
+            "import os, tfq_policies, tensorflow as tf; tfq_policies.use_one_thread(); "
+            "print(tf.config.threading.get_intra_op_parallelism_threads(), os.environ.get('XLA_FLAGS'))"
+        )
+        variables = {name: value for name, value in os.environ.items() if name != "XLA_FLAGS"}
+        self.assertEqual(
+            subprocess.check_output([sys.executable, "-c", program], env=variables).split(), [b"1", b"None"]
+        )
+
+    def test_it_is_refused_once_tensorflow_has_started(self):
+        tf.constant(0).numpy()
+        with self.assertRaisesRegex(ConfigError, "before TensorFlow's first operation"):
+            use_one_thread()

@@ -90,9 +90,7 @@ def train(
     from tfq_policies.training import job
 
     startup.allow_local_modules()
-    if not plan:
-        threads.choose(env, chosen)
-    startup.load_libraries(plan.connect if plan else None)
+    startup.load_libraries(plan.connect if plan else threads.setup_for(env, chosen))
     display = ProgressDisplay(console, chosen.steps)
     try:
         with display:

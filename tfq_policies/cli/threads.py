@@ -3,16 +3,19 @@
 import contextlib
 import itertools
 import os
+from collections.abc import Callable
 
 import tensorflow as tf
 
 from tfq_policies.config import Config
+from tfq_policies.core.one_thread import use_one_thread
 from tfq_policies.environments.lanes import open_lanes
 from tfq_policies.environments.registry import TENSOR_ENVIRONMENTS
+from tfq_policies.errors import ConfigError
 from tfq_policies.training import assembly
 
 # Up to so many multiplications in a batch's forward pass, handing work to another thread costs more than it saves.
-_MOST_FOR_ONE_THREAD = 2**23
+_MOST_FOR_ONE_THREAD = 5_000_000
 
 
 def suits_one_thread(env: str, config: Config) -> bool:
@@ -31,7 +34,13 @@ def suits_one_thread(env: str, config: Config) -> bool:
     return products <= _MOST_FOR_ONE_THREAD and not assembly.convolutions(config, observation_spec)
 
 
-def choose(env: str, config: Config) -> None:
-    """Takes effect at TensorFlow's first operation, unless the user has chosen."""
-    if "TF_NUM_INTRAOP_THREADS" not in os.environ and suits_one_thread(env, config):
-        os.environ["TF_NUM_INTRAOP_THREADS"] = "1"
+def setup_for(env: str, config: Config) -> Callable[[], None] | None:
+    """Returns what to call before TensorFlow's first operation, unless the user has asked for more threads."""
+    if os.environ.get("TF_NUM_INTRAOP_THREADS", "1") != "1" or not suits_one_thread(env, config):
+        return None
+    return _try_one_thread
+
+
+def _try_one_thread() -> None:
+    with contextlib.suppress(ConfigError):  # The environment's own code has already used TensorFlow.
+        use_one_thread()
