@@ -1,5 +1,6 @@
 """An epsilon, a temperature or a beta, which keeps changing after its reader has been traced."""
 
+import functools
 import inspect
 import math
 from collections.abc import Callable
@@ -27,7 +28,7 @@ class Level(tf.__internal__.tracking.AutoTrackable):
         self._name = name
         self._maximum = maximum
         self._is_callable = callable(source)
-        self._read = (lambda: source()) if callable(source) else lambda: source
+        self._read = functools.partial(_value_of, source)  # A partial is not tracked, as a schedule would be.
         self._variables = _variables_read_by(self._read) if self._is_callable else []
         self._named_variables = _variables_named_by(source)
         if not self._is_callable and (tf.executing_eagerly() or not tf.is_tensor(source)):
@@ -64,6 +65,10 @@ class Level(tf.__internal__.tracking.AutoTrackable):
         if not ((value >= 0) & (value <= self._maximum)).all():
             raise ConfigError(f"{self._name} must be between 0 and {self._maximum:g}, but is {value}.")
         return np.asarray(np.minimum(value, np.finfo(np.float32).max), np.float32)
+
+
+def _value_of(source: Source) -> float | tf.Tensor:
+    return source() if callable(source) else source
 
 
 def _variables_read_by(read: Callable[[], float | tf.Tensor]) -> list[tf.Variable]:
