@@ -193,6 +193,6 @@ class ImplicitQuantileHead(QuantileHead):
 class QuadraticHead(ScalarHead):
     """NAF (Gu et al., 2016), for a continuous action `[D]`.
 
-    The network gives `[..., 1 + D + D (D + 1) / 2]`: the state value, the best action before it is squashed
-    into its bounds, and the Cholesky factor of the curvature, whose diagonal comes first, as logarithms.
+    The network gives `[..., 1 + D + D (D + 1) / 2]`: the state value, the best action before a sine maps it
+    into its bounds, and the Cholesky factor of the curvature, whose diagonal comes first, before a softplus.
     """

@@ -10,7 +10,7 @@ from tfq_policies.errors import SpecError
 from tfq_policies.networks.heads import Head
 from tfq_policies.networks.layouts import Layout
 
-_LARGEST_LOG = 10.0
+_LEAST_RAW_DIAGONAL = -10.0  # Keeps the curvature invertible.
 _UNBOUNDED = 1e30  # TF-Agents writes an infinite bound as the largest float.
 
 
@@ -51,10 +51,11 @@ class QuadraticLayout(Layout):
         if tf.nest.is_nested(outputs) or not shape.is_compatible_with([self.width]):
             raise SpecError(f"The network's output has shape {shape}, but a QuadraticHead needs ({self.width},).")
         size = self._size
-        value, centre, logs, lower = tf.split(tf.cast(outputs, self._low.dtype), [1, size, size, -1], axis=-1)
+        value, centre, diagonal, lower = tf.split(tf.cast(outputs, self._low.dtype), [1, size, size, -1], axis=-1)
         middle, radius = (self._high + self._low) / 2, (self._high - self._low) / 2
-        mu = tf.clip_by_value(middle + radius * tf.tanh(centre), self._low, self._high)
-        entries = tf.concat([tf.exp(tf.clip_by_value(logs, -_LARGEST_LOG, _LARGEST_LOG)), lower], axis=-1)
+        # The usual tanh saturates, and an action that early training drives to a bound then never comes back.
+        mu = tf.clip_by_value(middle + radius * tf.sin(centre), self._low, self._high)
+        entries = tf.concat([tf.nn.softplus(tf.maximum(diagonal, _LEAST_RAW_DIAGONAL)), lower], axis=-1)
         # Dividing by the radius makes the curvature independent of the action's units.
         places = self._places.reshape(-1, size, size) / np.where(radius > 0, radius, 1)[:, None]
         factor = tf.tensordot(entries, tf.constant(places, entries.dtype), 1)
