@@ -30,28 +30,36 @@ FRESH_SEED = 1_000_000
 
 @dataclass(frozen=True)
 class Task:
-    """Without a `goal`, the task has no preset. `counts_wins` scores the percentage of episodes with a return of 1."""
+    """`counts_wins` scores the percentage of episodes with a return of 1. An `xla/` task is scored on Gymnasium's."""
 
     env: str
-    goal: float | None
+    goal: str = ""
     published: str = ""
     seeds: int = 5
     counts_wins: bool = False
+
+    @property
+    def played_on(self) -> str:
+        return self.env.removeprefix("xla/")
 
     def score(self, returns: list[float]) -> float:
         return 100 * returns.count(1) / len(returns) if self.counts_wins else statistics.fmean(returns)
 
 
 TASKS = {
-    "CartPole-v1": Task("CartPole-v1", 500, "500"),
-    "Acrobot-v1": Task("Acrobot-v1", -70, "-69.1"),
-    "MountainCar-v0": Task("MountainCar-v0", -100, "-100.8"),
-    "LunarLander-v3": Task("LunarLander-v3", 230, "154 (v2)"),
-    "Pendulum-v1": Task("Pendulum-v1", -170),
-    "MinAtar-Breakout": Task("score_tasks:MinAtar/Breakout-v1", 15, "about 9", seeds=3),
-    "ConnectFour": Task("score_tasks:ConnectFour-v0", 95, counts_wins=True),
-    "FrozenLake-v1": Task("FrozenLake-v1", None),
-    "MinAtar-SpaceInvaders": Task("score_tasks:MinAtar/SpaceInvaders-v1", None),
+    "CartPole-v1": Task("CartPole-v1", "500", "500"),
+    "Acrobot-v1": Task("Acrobot-v1", "-70", "-69.1"),
+    "MountainCar-v0": Task("MountainCar-v0", "-100", "-100.8"),
+    "LunarLander-v3": Task("LunarLander-v3", "230", "154 (v2)"),
+    "Pendulum-v1": Task("Pendulum-v1", "-170"),
+    "MinAtar-Breakout": Task("score_tasks:MinAtar/Breakout-v1", "15", "about 9", seeds=3),
+    "ConnectFour": Task("score_tasks:ConnectFour-v0", "95%", counts_wins=True),
+    "FrozenLake-v1": Task("FrozenLake-v1", "no preset"),
+    "MinAtar-SpaceInvaders": Task("score_tasks:MinAtar/SpaceInvaders-v1", "no preset"),
+    **{
+        f"xla/{name}": Task(f"xla/{name}", seeds=3)
+        for name in ("CartPole-v1", "Acrobot-v1", "MountainCar-v0", "Taxi-v4")
+    },
 }
 
 
@@ -67,7 +75,7 @@ def run(name: str, seed: int, out: Path) -> dict:
     scored = folder / "score.json"
     if not scored.exists():
         command("train", task.env, "--seed", seed, "--out", folder, "--resume")
-        options = ["--env", task.env, "--episodes", EPISODES, "--seed", FRESH_SEED + seed, "--json"]
+        options = ["--env", task.played_on, "--episodes", EPISODES, "--seed", FRESH_SEED + seed, "--json"]
         scored.write_text(command("evaluate", folder, *options))
     score = task.score(json.loads(scored.read_text())["returns"])
     print(f"{name}, seed {seed}: {score:.1f}", file=sys.stderr)
@@ -76,13 +84,13 @@ def run(name: str, seed: int, out: Path) -> dict:
 
 def random_score(task: Task) -> float:
     """Plays uniformly random legal actions."""
-    env, returns = gymnasium.make(task.env), []
+    env, returns = gymnasium.make(task.played_on), []
     env.action_space.seed(FRESH_SEED)
     for episode in range(EPISODES):
-        (observation, _), total, ended = env.reset(seed=FRESH_SEED + episode), 0.0, False
+        (observation, info), total, ended = env.reset(seed=FRESH_SEED + episode), 0.0, False
         while not ended:
-            mask = observation["action_mask"] if isinstance(observation, dict) else None
-            observation, reward, terminated, truncated, _ = env.step(env.action_space.sample(mask))
+            mask = observation["action_mask"] if isinstance(observation, dict) else info.get("action_mask")
+            observation, reward, terminated, truncated, info = env.step(env.action_space.sample(mask))
             total, ended = total + float(reward), terminated or truncated
         returns.append(total)
     return task.score(returns)
@@ -99,7 +107,7 @@ def table_row(name: str, runs: list[dict]) -> str:
         f"{runs[0]['rows'][-1]['steps']:,}",
         f"**{shown(statistics.median(scores))}**",
         ", ".join(map(shown, scores)),
-        "no preset" if task.goal is None else f"{task.goal:g}{'%' * task.counts_wins}",
+        task.goal,
         task.published,
         shown(random_score(task)),
         f"{statistics.median(run['rows'][-1]['seconds'] for run in runs):.0f}",
@@ -139,7 +147,7 @@ def main() -> None:
     if not options.tasks:
         page = DOCS / "scores.md"
         page.write_text(re.sub(r"\| Task \|.*?\n\n", f"{table}\n\n", page.read_text(), count=1, flags=re.DOTALL))
-        draw(results, DOCS / "scores.png")
+        draw({name: runs for name, runs in results.items() if TASKS[name].goal}, DOCS / "scores.png")
 
 
 if __name__ == "__main__":
