@@ -16,6 +16,13 @@ import psutil
 
 import tfq_policies as tfq  # isort: split
 
+import tensorflow as tf
+from tf_agents.agents.dqn.dqn_agent import DqnAgent
+from tf_agents.drivers.dynamic_step_driver import DynamicStepDriver
+from tf_agents.environments import TFPyEnvironment
+from tf_agents.networks.q_network import QNetwork
+from tf_agents.replay_buffers.tf_uniform_replay_buffer import TFUniformReplayBuffer
+
 from benchmarks import run_tf_agents
 from benchmarks.meter import Measured, Meter
 from benchmarks.report import figure, speed
@@ -52,16 +59,47 @@ def through_q_learner(meter: Meter) -> None:
             meter.tick(learner.steps, learner.updates)
 
 
+def measured(way: Callable[..., None]) -> float:
+    """Returns the steps or calls a second."""
+    meter = Meter(0.5, 5)
+    with contextlib.suppress(Measured):
+        way(meter=meter)
+    return speed([meter.result()])
+
+
+def drop_in_speeds(agent_class: type, replay_class: type) -> dict[str, float]:
+    env = TFPyEnvironment(tfq.from_gymnasium(HOSTED))
+    network = QNetwork(env.observation_spec(), env.action_spec(), fc_layer_params=SMALL.hidden)
+    agent = agent_class(env.time_step_spec(), env.action_spec(), network, tf.keras.optimizers.legacy.Adam())
+    replay = replay_class(agent.collect_data_spec, 1, SMALL.replay_capacity)
+    step, _ = DynamicStepDriver(env, agent.collect_policy, [replay.add_batch], num_steps=100).run()
+    experience = replay.get_next(SMALL.batch_size, 2)[0]
+    calls = {
+        "`agent.train`": functools.partial(agent.train, experience),
+        "`tf.function(agent.train)`": functools.partial(tf.function(agent.train), experience),
+        "`collect_policy.action`": functools.partial(agent.collect_policy.action, step),
+        "`replay.get_next`": functools.partial(replay.get_next, SMALL.batch_size, 2),
+    }
+    speeds = {name: measured(lambda meter, call=call: meter.time_calls(call)) for name, call in calls.items()}
+    whole = functools.partial(run_tf_agents.train, ROW, seed=0, agent_class=agent_class, replay_class=replay_class)
+    return speeds | {"A whole step, with stock's driver, in one `tf.function`": measured(whole)}
+
+
+def drop_in() -> None:
+    sides = (DqnAgent, TFUniformReplayBuffer), (tfq.DqnAgent, tfq.UniformReplayBuffer)
+    turns = [[drop_in_speeds(*side) for side in sides] for _ in range(3)]
+    stock, ours = (
+        {name: statistics.median(turn[name] for turn in side) for name in side[0]} for side in zip(*turns, strict=True)
+    )
+    print("| µs a call | Stock agent and replay | Ours | Speed-up |\n|---|---|---|---|")
+    for name in stock:
+        print(f"| {name} | {1e6 / stock[name]:,.0f} | {1e6 / ours[name]:,.0f} | {ours[name] / stock[name]:.1f}x |")
+
+
 def interfaces() -> None:
-    stock = functools.partial(run_tf_agents.train, ROW, seed=0)
     many = {"num_envs": 64, "steps_per_round": 64}
     everything = {"double": True, "dueling": True, "n_step": 3, "prioritized": True}
     ways: dict[str, Callable[[Meter], None]] = {
-        "Stock agent, driver and replay, in one `tf.function`": stock,
-        "The same, with our `DqnAgent`": functools.partial(stock, agent_class=tfq.DqnAgent),
-        "The same, with our replay too": functools.partial(
-            stock, agent_class=tfq.DqnAgent, replay_class=tfq.UniformReplayBuffer
-        ),
         "`QLearner`": through_q_learner,
         "`train`, Gymnasium": functools.partial(through_train, HOSTED),
         "`train`, compiled": functools.partial(through_train, COMPILED),
@@ -75,10 +113,7 @@ def interfaces() -> None:
     }
     print("| Interface | Speed |\n|---|---|")
     for name, way in ways.items():
-        meter = Meter(0.5, 5)
-        with contextlib.suppress(Measured):
-            way(meter=meter)
-        print(f"| {name} | {figure('train', speed([meter.result()]))} |", flush=True)
+        print(f"| {name} | {figure('train', measured(way))} |", flush=True)
 
 
 def full_loop(env: str, capacity: int, prioritized: bool) -> Loop:
@@ -127,9 +162,11 @@ def endurance(dumps: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["interfaces", "capacity", "endurance"])
+    parser.add_argument("part", choices=["drop-in", "interfaces", "capacity", "endurance"])
     part = parser.parse_args().part
-    if part == "endurance":
+    if part == "drop-in":
+        drop_in()
+    elif part == "endurance":
         with tempfile.TemporaryDirectory() as dumps:
             os.environ["XLA_FLAGS"] = f"--xla_dump_to={dumps}"
             endurance(Path(dumps))

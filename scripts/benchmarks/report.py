@@ -57,7 +57,8 @@ def _details(job: str, runs: list[dict]) -> list[str]:
         return ["; ".join(each), "included", "included"]
     rates = [rate for run in runs for rate in run["rates"]]
     imports, compiles = (statistics.median(run[key] for run in runs) for key in ("import_seconds", "compile_seconds"))
-    spread = f"{figure(job, min(rates)).split()[0]} to {figure(job, max(rates))}"
+    low, high = sorted((min(rates), max(rates)), reverse=job == "predict")
+    spread = f"{figure(job, low).split()[0]} to {figure(job, high)}"
     return [spread, f"{imports:.1f} s", f"{compiles:.1f} s" if job == "train" else ""]
 
 

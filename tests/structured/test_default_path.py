@@ -9,7 +9,7 @@ from tfq_policies.core import compilation
 
 class DefaultPathTest(modes.TestCase):
     @parameterized.parameters(
-        (1, 64, "SAME", True), (1, 128, "SAME", False), (64, 64, "SAME", False), (64, 64, "VALID", True)
+        (1, 64, "SAME", True), (1, 512, "SAME", False), (64, 64, "SAME", False), (64, 64, "VALID", True)
     )
     def test_weighs_convolutions_even_inside_loops(self, batch, side, padding, suits):
         def convolve(done, total):

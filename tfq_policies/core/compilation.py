@@ -16,9 +16,10 @@ _HOST_OPS = (
     *("SparseTensorDense", "SparseReorder", "DenseBincount", "ImageProjectiveTransform", "CropAndResize"),
 )
 # On a CPU, XLA's convolutions at full resolution take about twice as long as TensorFlow's own. Once they write
-# this many numbers in a call, that costs more than compiling the rest saves. A smaller batch breaks even sooner.
+# this many numbers in a call, that costs more than compiling the rest saves.
 _MOST_CONVOLVED = 4_000_000
-_LEAST_BATCH = 16
+# Under TensorFlow 2.15, a smaller batch breaks even sooner.
+_LEAST_BATCH = 16 if tf.__version__.startswith("2.15.") else 1
 
 
 def in_xla() -> bool:
