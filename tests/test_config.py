@@ -130,6 +130,11 @@ class ConfigTest(modes.TestCase):
         for path in paths:
             self.assertNotEqual(Config.load(path), Config())
 
+    def test_another_librarys_name_for_a_key_leads_to_ours(self):
+        for theirs, ours in (("lr", "learning_rate"), ("buffer_size", "replay_capacity")):
+            with self.assertRaisesRegex(ConfigError, f"Did you mean '{ours}'"):
+                Config(**{theirs: 1})
+
     def test_the_manual_lists_every_setting(self):
         page = (ROOT / "docs/settings.md").read_text(encoding="utf-8")
         self.assertEqual(page, document_settings.updated(page), "Run scripts/document_settings.py.")

@@ -20,6 +20,16 @@ from tfq_policies.errors import ConfigError
 Schedule = float | tuple[float, float, int]
 
 _LARGEST_COUNT = 2**53
+# What other libraries call a setting, where the spelling gives no hint.
+_NAMES_ELSEWHERE = {
+    "lr": "learning_rate",
+    "buffer_size": "replay_capacity",
+    "net_arch": "hidden",
+    "fc_layer_params": "hidden",
+    "tau": "target_update_tau",
+    "train_freq": "steps_per_round",
+    "gradient_steps": "updates_per_round",
+}
 
 
 def setting(default: Any, doc: str, low: float = -sys.float_info.max, high: float = sys.float_info.max) -> Any:
@@ -35,7 +45,7 @@ def check_keys(cls: Any, values: Mapping[str, Any]) -> None:
     for key in (key for key in values if key not in known):
         if isinstance(values[key], Mapping) and set(values[key]) & set(known):
             raise ConfigError(f"Settings are flat keys. Remove the [{key}] heading.")
-        nearest = difflib.get_close_matches(key.lower(), known, n=1, cutoff=0.5)
+        nearest = difflib.get_close_matches(_NAMES_ELSEWHERE.get(key, key.lower()), known, n=1, cutoff=0.5)
         raise ConfigError(f"Unknown setting {key!r}." + (f" Did you mean {nearest[0]!r}?" if nearest else ""))
 
 

@@ -42,7 +42,7 @@ def make(env_id: str, render: bool = False) -> gymnasium.Env | TensorEnvironment
 
 def _unknown_id_message(name: str) -> str:
     known = {known.lower(): known for known in [*gymnasium.registry, *TENSOR_ENVIRONMENTS]}
-    nearest = [known[match] for match in difflib.get_close_matches(name.lower(), known)]
+    nearest = [known[match] for match in difflib.get_close_matches(name.lower(), known, cutoff=0.7)]
     if name.startswith(TENSOR_PREFIX):
         return f"Unknown environment {name!r}. The tensor environments are {', '.join(TENSOR_ENVIRONMENTS)}."
     suggestion = f" Did you mean {' or '.join(nearest)}?" if nearest else ""
