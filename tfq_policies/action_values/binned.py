@@ -7,12 +7,11 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.specs import BoundedTensorSpec
 
-from tfq_policies.action_values.base import ActionValue, Estimate, describe
-from tfq_policies.core.specs import Nest
+from tfq_policies.action_values.base import ActionValue
+from tfq_policies.action_values.recoded import RecodedActionValue
+from tfq_policies.core.specs import UNBOUNDED, Nest
 from tfq_policies.distributions.binned import bin_value, nearest_bin
 from tfq_policies.errors import SpecError
-
-_UNBOUNDED = 1e30  # TF-Agents writes an infinite bound as the largest float.
 
 
 def index_spec(action_spec: Nest, bins: int) -> Nest:
@@ -23,20 +22,21 @@ def index_spec(action_spec: Nest, bins: int) -> Nest:
     def convert(leaf: tf.TensorSpec) -> tf.TensorSpec:
         if not leaf.dtype.is_floating:
             return leaf
-        if not hasattr(leaf, "minimum") or max(np.abs(leaf.minimum).max(), np.abs(leaf.maximum).max()) > _UNBOUNDED:
+        if not hasattr(leaf, "minimum") or max(np.abs(leaf.minimum).max(), np.abs(leaf.maximum).max()) > UNBOUNDED:
             raise SpecError(f"Bins need finite bounds on the action, but it is {leaf}.")
         return BoundedTensorSpec(leaf.shape, tf.int32, 0, bins - 1, leaf.name)
 
     return tf.nest.map_structure(convert, action_spec)
 
 
-class BinnedActionValue(ActionValue):
+class BinnedActionValue(RecodedActionValue):
     """Each continuous element takes one of `bins` evenly spaced values, and `indices` values their numbers.
 
     An action between two of the values counts as the nearer.
     """
 
     def __init__(self, indices: ActionValue, action_spec: Nest, bins: int) -> None:
+        super().__init__(indices)
         self.indices = indices
         self.action_spec = action_spec
         self.bins = bins
@@ -58,26 +58,5 @@ class BinnedActionValue(ActionValue):
         """Returns the numbers of the bins nearest to `actions`."""
         return self.map_continuous(nearest_bin, actions)
 
-    @property
-    def greedy_actions(self) -> Nest:
-        return self.decode(self.indices.greedy_actions)
-
-    def evaluate_actions(self, actions: Nest) -> tf.Tensor:
-        return self.indices.evaluate_actions(self.encode(actions))
-
-    def estimate(self, actions: Nest) -> Estimate:
-        return self.indices.estimate(self.encode(actions))
-
-    @property
-    def has_legal_action(self) -> tf.Tensor:
-        return self.indices.has_legal_action
-
-    @property
-    def params(self) -> tuple[tf.Tensor, ...]:
-        return self.indices.params
-
     def __getitem__(self, index: Any) -> "BinnedActionValue":
         return BinnedActionValue(self.indices[index], self.action_spec, self.bins)
-
-    def __repr__(self) -> str:
-        return f"BinnedActionValue(greedy_actions={tf.nest.map_structure(describe, self.greedy_actions)})"

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfq_policies.action_values.base import ActionValue, Estimate, describe
 from tfq_policies.action_values.discrete import DiscreteActionValue
+from tfq_policies.action_values.recoded import RecodedActionValue
 from tfq_policies.core import specs
 from tfq_policies.core.specs import Nest
 
@@ -17,10 +17,11 @@ def element_counts(action_spec: Nest) -> list[int]:
     return [count for leaf in tf.nest.flatten(action_spec) for count in specs.value_counts(leaf).ravel().tolist()]
 
 
-class JointActionValue(ActionValue):
+class JointActionValue(RecodedActionValue):
     """`flat` has an action for each combination in `action_spec`, numbered so that the last element runs fastest."""
 
     def __init__(self, flat: DiscreteActionValue, action_spec: Nest) -> None:
+        super().__init__(flat)
         self.flat = flat
         self.action_spec = action_spec
         counts = element_counts(action_spec)
@@ -54,26 +55,5 @@ class JointActionValue(ActionValue):
         """`[..., combinations]`."""
         return self.flat.q_values
 
-    @property
-    def greedy_actions(self) -> Nest:
-        return self.decode(self.flat.greedy_actions)
-
-    def evaluate_actions(self, actions: Nest) -> tf.Tensor:
-        return self.flat.evaluate_actions(self.encode(actions))
-
-    def estimate(self, actions: Nest) -> Estimate:
-        return self.flat.estimate(self.encode(actions))
-
-    @property
-    def has_legal_action(self) -> tf.Tensor:
-        return self.flat.has_legal_action
-
-    @property
-    def params(self) -> tuple[tf.Tensor, ...]:
-        return self.flat.params
-
     def __getitem__(self, index: Any) -> "JointActionValue":
         return JointActionValue(self.flat[index], self.action_spec)
-
-    def __repr__(self) -> str:
-        return f"JointActionValue(greedy_actions={tf.nest.map_structure(describe, self.greedy_actions)})"

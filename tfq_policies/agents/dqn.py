@@ -211,7 +211,7 @@ class DqnAgent(tf_agent.TFAgent):
     ) -> Update:
         before = replicas.once(self._snapshot)  # Already the forward pass may move batch normalisation's averages.
         info, parts, is_finite, gradients = differentiate(window, weights, state)
-        if replicas.is_replica():
+        if compilation.is_replica():
             gradients, is_finite = replicas.join(gradients, is_finite, tf.shape(window.step_type)[0])
         gradients, is_finite = self.descend(gradients, is_finite, before)
         return Update(info, parts, is_finite, gradients)
@@ -229,7 +229,7 @@ class DqnAgent(tf_agent.TFAgent):
 
     def _train(self, experience: Nest, weights: tf.Tensor | None) -> tf_agent.LossInfo:
         weights = None if weights is None else tf.convert_to_tensor(weights, dtype_hint=tf.float32)
-        step = self._replica_step if replicas.is_replica() else self._compiled_step
+        step = self._replica_step if compilation.is_replica() else self._compiled_step
         update = step(self._as_window(experience), weights)
         if not compilation.in_xla():
             checked = tf.where(update.is_finite, 0.0, math.nan)

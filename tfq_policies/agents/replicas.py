@@ -6,13 +6,10 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfq_policies.core.compilation import is_replica
+
 # How each generation of Keras optimizers is told that the gradients are already summed.
 _ALREADY_SUMMED = {"skip_gradients_aggregation": True, "experimental_aggregate_gradients": False}
-
-
-def is_replica() -> bool:
-    """Says whether this code runs inside `strategy.run`."""
-    return tf.distribute.has_strategy() and not tf.distribute.in_cross_replica_context()
 
 
 def once(function: Callable[..., Any], *agreed: tf.Tensor) -> Any:

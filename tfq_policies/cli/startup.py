@@ -60,12 +60,12 @@ def load_libraries(first: Callable[[], None] | None = None) -> None:
     `first` is called before TensorFlow's first operation.
     """
     import_libraries()
-    import tensorflow as tf
+    from tfq_policies.core import compilation
 
     with _quietly():
         if first:
             first()
-        tf.function(lambda: tf.constant(0), jit_compile=True, autograph=False)()
+        compilation.start_xla()
 
 
 def allow_local_modules() -> None:

@@ -1,4 +1,4 @@
-"""Decides whether a function runs under XLA."""
+"""Says how the code being traced will run, and decides whether a function runs under XLA."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -25,6 +25,16 @@ _LEAST_BATCH = 16 if tf.__version__.startswith("2.15.") else 1
 def in_xla() -> bool:
     """Says whether the code being traced is part of an XLA-compiled function."""
     return tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def is_replica() -> bool:
+    """Says whether this code runs inside `strategy.run`."""
+    return tf.distribute.has_strategy() and not tf.distribute.in_cross_replica_context()
+
+
+def start_xla() -> None:
+    """Compiles a trifle, upon which XLA reads its flags and gives its first notices."""
+    tf.function(lambda: tf.constant(0), jit_compile=True, autograph=False)()
 
 
 def _nodes(concrete: Any) -> Iterator[node_def_pb2.NodeDef]:

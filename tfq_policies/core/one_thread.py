@@ -4,6 +4,7 @@ import os
 
 import tensorflow as tf
 
+from tfq_policies.core import compilation
 from tfq_policies.errors import ConfigError
 
 # The usual schedule readies many operations at once, upon which XLA wakes a thread even in a pool of one.
@@ -27,6 +28,6 @@ def use_one_thread() -> None:
     # XLA reads its flags once. They must not stay, since another XLA, such as JAX's, aborts on one that it lacks.
     os.environ["XLA_FLAGS"] = _NARROW_SCHEDULE
     try:
-        tf.function(lambda: tf.constant(0), jit_compile=True, autograph=False)()
+        compilation.start_xla()
     finally:
         del os.environ["XLA_FLAGS"]

@@ -10,6 +10,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfq_policies.core import compilation
 from tfq_policies.errors import SpecError
 
 Seed = Any
@@ -27,7 +28,7 @@ def fold(seed: tf.Tensor, stream: int | tf.Tensor) -> tf.Tensor:
 
 def for_replica(seed: tf.Tensor) -> tf.Tensor:
     """Returns a stream of this replica's own inside `strategy.run`, and otherwise `seed` itself."""
-    if not tf.distribute.has_strategy() or tf.distribute.in_cross_replica_context():
+    if not compilation.is_replica():
         return seed
     return fold(seed, tf.distribute.get_replica_context().replica_id_in_sync_group)
 

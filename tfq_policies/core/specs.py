@@ -13,6 +13,8 @@ from tfq_policies.errors import SpecError
 Nest = Any
 """A tensor, array or spec, or any `tf.nest` structure of them."""
 
+UNBOUNDED = 1e30  # TF-Agents writes an infinite bound as the largest float.
+
 OBSERVATION = "observation"
 ACTION_MASK = "action_mask"
 MASK_ROWS = "action_mask/rows"

@@ -9,7 +9,7 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from tfq_policies.core import masking, randomness
+from tfq_policies.core import compilation, masking, randomness
 from tfq_policies.distributions import row_blocks
 
 _WIDEST_LEVEL = 32
@@ -18,7 +18,7 @@ _NO_WEIGHT = -1000.0  # exp gives 0 from here down, even in float64.
 
 def sample(logits: tf.Tensor, mask: tf.Tensor | None, count: int | tf.Tensor, seed: randomness.Seed) -> tf.Tensor:
     """Returns `count` int32 indices a row, `[count, B]`, from logits `[B, A]`."""
-    if randomness.is_stateful(seed) and not row_blocks.under_xla():
+    if randomness.is_stateful(seed) and not compilation.in_xla():
         # TFP's own kernel, so that a seeded program draws what it drew with the stock class.
         return tf.transpose(tf.random.categorical(masking.centred_logits(logits, mask), count, tf.int32, seed))
     fan_outs = _fan_outs(logits.shape[-1])

@@ -9,13 +9,10 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
+from tfq_policies.core.compilation import in_xla
+
 _BLOCK_SIZE = 2**20
 _SMALLEST_BLOCK = 2**12
-
-
-def under_xla() -> bool:
-    """Says whether the function being traced will be compiled."""
-    return tf.__internal__.get_enclosing_xla_context() is not None
 
 
 def by_rows(
@@ -25,7 +22,7 @@ def by_rows(
 
     The shapes of `more` and of the result start with `[...]`. `dtype` is the result's. Only `logits` get a gradient.
     """
-    rows = _rows_per_block(logits.shape) if under_xla() and (mask is None or mask.shape == logits.shape) else None
+    rows = _rows_per_block(logits.shape) if in_xla() and (mask is None or mask.shape == logits.shape) else None
     if rows is None or not all(values.shape.is_fully_defined() for values in more):
         return function(logits, mask, *more)
     batch = logits.shape[:-1]

@@ -7,8 +7,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.framework import type_spec_registry
 
-from tfq_policies.core import masking
-from tfq_policies.distributions import row_blocks
+from tfq_policies.core import compilation, masking
 from tfq_policies.distributions.dueling_categorical import DuelingCategorical
 from tfq_policies.errors import ConfigError, SpecError
 
@@ -102,7 +101,7 @@ class DuelingCategoricalLayer(tf.keras.layers.Layer):
             self.shift,
             self.action_dtype,
         )
-        if self.summarize and not row_blocks.under_xla():
+        if self.summarize and not compilation.in_xla():
             means = tf.reduce_mean(tf.reshape(masking.widen(distribution.probs), [-1, self.num_actions]), axis=0)
             for action, mean in enumerate(tf.unstack(means), start=self.shift):
                 tf.summary.scalar(f"probability/{action}", mean, step=step)

@@ -5,13 +5,12 @@ import tensorflow as tf
 
 from tfq_policies.action_values.base import ActionValue
 from tfq_policies.action_values.quadratic import QuadraticActionValue
-from tfq_policies.core.specs import Nest
+from tfq_policies.core.specs import UNBOUNDED, Nest
 from tfq_policies.errors import SpecError
 from tfq_policies.networks.heads import Head
 from tfq_policies.networks.layouts import Layout
 
 _LEAST_RAW_DIAGONAL = -10.0  # Keeps the curvature invertible.
-_UNBOUNDED = 1e30  # TF-Agents writes an infinite bound as the largest float.
 
 
 class _Interior(QuadraticActionValue):
@@ -38,7 +37,7 @@ class QuadraticLayout(Layout):
             np.broadcast_to(np.asarray(getattr(action_spec, name, np.inf), action_spec.dtype.as_numpy_dtype), [size])
             for name in ("minimum", "maximum")
         )
-        if not (np.abs([self._low, self._high]) < _UNBOUNDED).all():
+        if not (np.abs([self._low, self._high]) < UNBOUNDED).all():
             raise SpecError(f"NAF needs finite bounds on its action, but it is {action_spec}.")
         rows, columns = np.tril_indices(size, -1)
         self._places = np.eye(size * size)[np.concatenate([np.arange(size) * (size + 1), rows * size + columns])]
