@@ -16,6 +16,8 @@ from tfq_policies.training import assembly
 
 # Up to so many multiplications in a batch's forward pass, handing work to another thread costs more than it saves.
 _MOST_FOR_ONE_THREAD = 5_000_000
+# A round of many updates wakes the other thread only once, so that pays sooner.
+_MANY_UPDATES, _MOST_WITH_MANY_UPDATES = 16, 4_000_000
 
 
 def suits_one_thread(env: str, config: Config) -> bool:
@@ -31,7 +33,8 @@ def suits_one_thread(env: str, config: Config) -> bool:
     widths = [features, *config.hidden, 4 * config.lstm_size]
     rows = config.batch_size * (config.sequence_length if config.lstm_size else 1)
     products = rows * sum(inner * outer for inner, outer in itertools.pairwise(widths))
-    return products <= _MOST_FOR_ONE_THREAD and not assembly.convolutions(config, observation_spec)
+    most = _MOST_WITH_MANY_UPDATES if config.updates_per_round >= _MANY_UPDATES else _MOST_FOR_ONE_THREAD
+    return products <= most and not assembly.convolutions(config, observation_spec)
 
 
 def setup_for(env: str, config: Config) -> Callable[[], None] | None:

@@ -21,6 +21,9 @@ _MOST_CONVOLVED = 4_000_000
 # Under TensorFlow 2.15, a smaller batch breaks even sooner.
 _LEAST_BATCH = 16 if tf.__version__.startswith("2.15.") else 1
 
+IS_XLA_CURRENT = tuple(map(int, tf.__version__.split(".")[:2])) >= (2, 22)
+"""Whether XLA is as new as the one for which the products and the schedule were tuned."""
+
 
 def in_xla() -> bool:
     """Says whether the code being traced is part of an XLA-compiled function."""

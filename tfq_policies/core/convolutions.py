@@ -5,34 +5,19 @@ loops. A gradient is in another layout, so in a loop it runs tens of times slowe
 ordinary convolution instead.
 """
 
-import contextlib
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import tensorflow as tf
-from tensorflow.python.framework import op_callbacks
-
-from tfq_policies.core import compilation
 
 Pair = Sequence[int]
 
 
-@contextlib.contextmanager
-def plain_gradients() -> Iterator[None]:
-    """Rewrites the gradient of each 2-D convolution that is traced for XLA in the block, whoever's network it is in."""
-    op_callbacks.add_op_callback(_rewrite)
-    try:
-        yield
-    finally:
-        op_callbacks.remove_op_callback(_rewrite)
-
-
-def _rewrite(op_type: str, inputs: Sequence[tf.Tensor], attrs: Any, outputs: Sequence[tf.Tensor], **where: Any) -> Any:
-    if op_type not in ("Conv2DBackpropInput", "Conv2DBackpropFilter") or not where["graph"] or not compilation.in_xla():
-        return None
-    setting, is_for_input = outputs[0].op.get_attr, op_type == "Conv2DBackpropInput"
-    images, kernel, upstream = (outputs[0], *inputs[1:]) if is_for_input else (inputs[0], outputs[0], inputs[2])
+def gradient(op: tf.Operation) -> tf.Tensor | None:
+    """Returns a `Conv2DBackpropInput` or `Conv2DBackpropFilter` as an ordinary convolution, if it can be one."""
+    inputs, result = list(op.inputs), op.outputs[0]
+    setting, is_for_input = op.get_attr, op.type == "Conv2DBackpropInput"
+    images, kernel, upstream = (result, *inputs[1:]) if is_for_input else (inputs[0], result, inputs[2])
     is_ordinary = (
         all(tensor.shape.is_fully_defined() for tensor in (images, kernel, upstream))
         and setting("data_format") == b"NHWC"
@@ -47,8 +32,8 @@ def _rewrite(op_type: str, inputs: Sequence[tf.Tensor], attrs: Any, outputs: Seq
     margins = [max((count - 1) * stride + reach - size, 0) for size, reach, count, stride in sides]
     padding = [[margin // 2, margin - margin // 2] for margin in margins]
     if is_for_input:
-        return [_input_gradient(images.shape[1:3], kernel, upstream, strides, padding)]
-    return [_kernel_gradient(images, kernel.shape[:2], upstream, strides, padding)]
+        return _input_gradient(images.shape[1:3], kernel, upstream, strides, padding)
+    return _kernel_gradient(images, kernel.shape[:2], upstream, strides, padding)
 
 
 def _kernel_gradient(

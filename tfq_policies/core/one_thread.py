@@ -9,7 +9,6 @@ from tfq_policies.errors import ConfigError
 
 # The usual schedule readies many operations at once, upon which XLA wakes a thread even in a pool of one.
 _NARROW_SCHEDULE = "--xla_cpu_scheduler_type=CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
-_FIRST_VERSION_KNOWN_TO_HAVE_IT = (2, 22)
 
 
 def use_one_thread() -> None:
@@ -22,8 +21,7 @@ def use_one_thread() -> None:
         tf.config.threading.set_intra_op_parallelism_threads(1)
     except RuntimeError:
         raise ConfigError("use_one_thread() must be called before TensorFlow's first operation.") from None
-    version = tuple(map(int, tf.__version__.split(".")[:2]))
-    if version < _FIRST_VERSION_KNOWN_TO_HAVE_IT or "XLA_FLAGS" in os.environ:
+    if not compilation.IS_XLA_CURRENT or "XLA_FLAGS" in os.environ:
         return
     # XLA reads its flags once. They must not stay, since another XLA, such as JAX's, aborts on one that it lacks.
     os.environ["XLA_FLAGS"] = _NARROW_SCHEDULE
@@ -31,3 +29,9 @@ def use_one_thread() -> None:
         compilation.start_xla()
     finally:
         del os.environ["XLA_FLAGS"]
+
+
+def is_in_force() -> bool:
+    """Says whether TensorFlow has been told to give each operation one thread."""
+    threads = tf.config.threading.get_intra_op_parallelism_threads()
+    return threads == 1 if threads else os.environ.get("TF_NUM_INTRAOP_THREADS") == "1"
