@@ -3,7 +3,7 @@ import tensorflow as tf
 from absl.testing import parameterized
 
 from tests import modes
-from tfq_policies.core import rewriting
+from tests.core.test_products import rewritten
 
 
 class ConvolutionsTest(modes.TestCase):
@@ -26,9 +26,8 @@ class ConvolutionsTest(modes.TestCase):
                 loss = tf.reduce_sum(tf.sin(tf.nn.conv2d(images, kernel, strides, padding, dilations=dilation)))
             return tape.gradient(loss, [images, kernel])
 
-        with rewriting.for_the_cpu():
-            rewritten = tf.function(gradients, jit_compile=True, autograph=False).get_concrete_function(*inputs)
-        for ours, stock in zip(rewritten(*inputs), tf.function(gradients, jit_compile=True)(*inputs), strict=True):
+        concrete = rewritten(gradients, *inputs)
+        for ours, stock in zip(concrete(*inputs), tf.function(gradients, jit_compile=True)(*inputs), strict=True):
             self.assertAllClose(ours, stock, atol=1e-4)
-        makers = {output.op.inputs[0].op.type for output in rewritten.outputs}
+        makers = {output.op.inputs[0].op.type for output in concrete.outputs}
         self.assertEqual(makers.isdisjoint({"Conv2DBackpropInput", "Conv2DBackpropFilter"}), is_rewritten)

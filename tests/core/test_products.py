@@ -9,8 +9,11 @@ from tfq_policies.core import compilation, one_thread, rewriting
 
 
 def rewritten(function, *inputs, jit_compile=True):
-    with rewriting.for_the_cpu():
-        return tf.function(function, jit_compile=jit_compile, autograph=False).get_concrete_function(*inputs)
+    def traced(*tensors):
+        with rewriting.for_the_cpu():
+            return function(*tensors)
+
+    return tf.function(traced, jit_compile=jit_compile, autograph=False).get_concrete_function(*inputs)
 
 
 def op_types(concrete):
@@ -68,5 +71,9 @@ class ProductsTest(modes.TestCase):
     def test_what_is_not_traced_for_xla_is_left_alone(self):
         inputs = tf.ones([3, 2]), tf.ones([2, 3])
         self.assertNotIn("Split", op_types(rewritten(tf.matmul, *inputs, jit_compile=False)))
-        with rewriting.for_the_cpu():
-            self.assertAllEqual(tf.matmul(*inputs), np.full([3, 3], 2))
+
+        def lifted():
+            with tf.init_scope():
+                return tf.matmul(*inputs)
+
+        self.assertAllEqual(rewritten(lifted)(), np.full([3, 3], 2))

@@ -14,7 +14,7 @@ from tf_agents.trajectories import TimeStep, Trajectory
 from tf_agents.utils import common, eager_utils, nest_utils
 
 from tfq_policies.agents import replicas, td, updates
-from tfq_policies.core import compilation, losses, masking, randomness
+from tfq_policies.core import compilation, losses, masking, randomness, rewriting
 from tfq_policies.core.level import Source
 from tfq_policies.core.specs import Nest
 from tfq_policies.errors import ConfigError, SpecError
@@ -166,10 +166,11 @@ class DqnAgent(tf_agent.TFAgent):
         variables = self._q_network.trainable_weights
         if not variables:
             raise SpecError("No variables in the agent's q_network.")
-        with tf.GradientTape(watch_accessed_variables=False) as tape:
-            tape.watch(variables)
-            info, parts = self._window_loss(window, weights, state, True, self._td_loss())
-        found = tape.gradient(info.loss, variables)
+        with rewriting.for_the_cpu():
+            with tf.GradientTape(watch_accessed_variables=False) as tape:
+                tape.watch(variables)
+                info, parts = self._window_loss(window, weights, state, True, self._td_loss())
+            found = tape.gradient(info.loss, variables)
         gradients = [None if gradient is None else tf.convert_to_tensor(gradient) for gradient in found]
         return Update(info, parts, tf.math.is_finite(info.loss), gradients)
 

@@ -1,4 +1,7 @@
-"""Replaces operations that XLA runs slowly on a CPU as they are traced, whoever's network they are in."""
+"""Replaces operations that XLA runs slowly on a CPU as they are traced, whoever's network they are in.
+
+The results differ only by rounding.
+"""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -21,9 +24,9 @@ if compilation.IS_XLA_CURRENT:
 
 @contextlib.contextmanager
 def for_the_cpu() -> Iterator[None]:
-    """Rewrites what is traced for XLA in the block, unless there is a GPU. Results differ only by rounding."""
+    """Rewrites the block's operations, if it is being traced for XLA and there is no GPU."""
     with contextlib.ExitStack() as stack:
-        if not tf.config.get_visible_devices("GPU"):
+        if compilation.in_xla() and not tf.config.get_visible_devices("GPU"):
             op_callbacks.add_op_callback(_rewrite)
             stack.callback(op_callbacks.remove_op_callback, _rewrite)
         yield

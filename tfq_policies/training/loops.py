@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.environments import TFEnvironment
 
-from tfq_policies.core import compilation, rewriting, specs
+from tfq_policies.core import compilation, specs
 from tfq_policies.core.direct_call import DirectCall
 from tfq_policies.core.specs import Nest
 from tfq_policies.environments.base import Lanes
@@ -21,8 +21,7 @@ _TICKS_WORTH_A_TRACE = 4
 
 def direct_call(learner: Learner, function: Callable[..., Nest], *input_specs: Nest) -> DirectCall:
     """Traces `function`, for XLA if the config and the network allow."""
-    with rewriting.for_the_cpu():
-        call = DirectCall(function, input_specs, jit_compile=learner.config.xla is not False)
+    call = DirectCall(function, input_specs, jit_compile=learner.config.xla is not False)
     if learner.config.xla == "auto" and not compilation.suits_xla(call.concrete):
         return DirectCall(function, input_specs, jit_compile=False)
     return call
