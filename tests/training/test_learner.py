@@ -1,3 +1,5 @@
+import re
+
 import gymnasium
 import numpy as np
 import tensorflow as tf
@@ -9,7 +11,7 @@ from tests import modes
 from tests.training.toy_tasks import LateReward
 from tfq_policies.environments.lanes import open_lanes
 from tfq_policies.errors import ConfigError, SpecError, TfqError
-from tfq_policies.training.learner import Learner
+from tfq_policies.training.learner import Learner, repeat
 from tfq_policies.training.loops import CompiledLoop, HostLoop, loop_for
 
 TINY = tfq.Config(hidden=[8], batch_size=8, learning_starts=20, replay_capacity=500, eval_steps=0, xla=False)
@@ -24,6 +26,20 @@ def build(env, loop=loop_for, **settings):
 
 def weights(network):
     return np.concatenate([weight.numpy().ravel() for weight in network.variables])
+
+
+def large_copies(env, **settings):
+    """Returns the shapes that XLA copies in a loop of ticks, of those that grow with the replay."""
+    config = TINY.replace(replay_capacity=160_000, n_step=1, xla=True).replace(**settings)
+    lanes = open_lanes(env, config.num_envs, config.seed)
+    learner = Learner(config, lanes.observation_spec, lanes.action_spec, lanes.size)
+
+    def tick():
+        return learner.tick(lanes.tensor_environment.step(learner.pending_action())).fault < 1
+
+    loop = tf.function(lambda times: repeat(times, tick), jit_compile=True, autograph=False)
+    program = loop.experimental_get_compiler_ir(tf.constant(5))(stage="optimized_hlo")
+    return re.findall(r"\w+\[\d{5,}[\d,]*\]\S* copy\(", program)
 
 
 def narrow_network(observation_spec, action_spec):
@@ -70,6 +86,10 @@ class LearnerTest(modes.TestCase):
         loop.run(100)
         self.assertEqual(compiled.agent.update_count, 41)
         self.assertAllClose(weights(compiled.agent._q_network), weights(hosted.agent._q_network), atol=1e-5)
+
+    @parameterized.parameters({}, {"prioritized": True, "num_envs": 16})
+    def test_xla_updates_the_replay_in_place(self, **settings):
+        self.assertEmpty(large_copies("xla/CartPole-v1", **settings))
 
     def test_a_long_return_compiles(self):
         # Written as a chain of steps, it took LLVM a time that doubled with each one.

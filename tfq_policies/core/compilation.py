@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.python import xla
 from tensorflow.core.framework import node_def_pb2
 
 from tfq_policies.core.specs import Nest
@@ -22,7 +23,6 @@ _MOST_CONVOLVED = 4_000_000
 _LEAST_BATCH = 16 if tf.__version__.startswith("2.15.") else 1
 
 IS_XLA_CURRENT = tuple(map(int, tf.__version__.split(".")[:2])) >= (2, 22)
-"""Whether XLA is as new as the one for which the products and the schedule were tuned."""
 
 
 def in_xla() -> bool:
@@ -33,6 +33,18 @@ def in_xla() -> bool:
 def is_replica() -> bool:
     """Says whether this code runs inside `strategy.run`."""
     return tf.distribute.has_strategy() and not tf.distribute.in_cross_replica_context()
+
+
+def is_tuned() -> bool:
+    """Says whether the code being traced is for the XLA whose habits are known: a current one, on a CPU."""
+    return IS_XLA_CURRENT and in_xla() and not tf.config.get_visible_devices("GPU")
+
+
+def settled(tensor: tf.Tensor) -> tf.Tensor:
+    """Has XLA compute `tensor` once, as written, where it would fold it into each reader or each element read."""
+    if not is_tuned():  # TensorFlow 2.15 can lose a transposition at the barrier.
+        return tensor
+    return tf.grad_pass_through(lambda hidden: xla.optimization_barrier(hidden)[0])(tensor)
 
 
 def start_xla() -> None:

@@ -4,9 +4,9 @@ import functools
 import operator
 
 import tensorflow as tf
-from tensorflow.compiler.tf2xla.python import xla
 
 from tfq_policies.core import one_thread
+from tfq_policies.core.compilation import is_tuned, settled
 
 # With so few terms in each sum, elementwise arithmetic that fuses with the bias and activation beats a kernel call.
 _MOST_FUSED_TERMS = 4
@@ -20,7 +20,7 @@ _TILE_COST = 2**16
 def product(op: tf.Operation) -> tf.Tensor | None:
     """Returns a quicker form of a `MatMul`, if there is one."""
     left, right = op.inputs
-    if left.dtype != tf.float32 or not (left.shape.is_fully_defined() and right.shape.is_fully_defined()):
+    if not is_tuned() or not all(side.dtype == tf.float32 and side.shape.is_fully_defined() for side in (left, right)):
         return None
     flips_left, flips_right = op.get_attr("transpose_a"), op.get_attr("transpose_b")
     (rows, columns), terms = op.outputs[0].shape, left.shape[0 if flips_left else 1]
@@ -30,10 +30,10 @@ def product(op: tf.Operation) -> tf.Tensor | None:
     if flips_left:
         # A kernel's gradient. XLA's quick kernels do not take a transposed left side.
         if columns < rows and columns <= _WIDEST_NARROW_SIDE:
-            return tf.transpose(_opaque(tf.matmul(_opaque(tf.transpose(right)), left)))
-        return tf.matmul(_opaque(tf.transpose(left)), right) if is_small or rows <= _WIDEST_NARROW_SIDE else None
+            return tf.transpose(settled(tf.matmul(settled(tf.transpose(right)), left)))
+        return tf.matmul(settled(tf.transpose(left)), right) if is_small or rows <= _WIDEST_NARROW_SIDE else None
     if terms <= _MOST_FUSED_TERMS:
-        right = _opaque(tf.transpose(right)) if flips_right else right
+        left, right = (settled(left), settled(tf.transpose(right))) if flips_right else (left, right)
         return functools.reduce(operator.add, map(operator.mul, tf.split(left, terms, 1), tf.split(right, terms)))
     if is_small or right.shape[0] % 2 or one_thread.is_in_force():
         return None
@@ -52,8 +52,3 @@ def _in_halves(left: tf.Tensor, right: tf.Tensor, flips_right: bool) -> tf.Tenso
         return tf.concat(tf.unstack(tf.matmul(tf.stack([left, left]), halves, transpose_b=True)), axis=1)
     first, second = tf.unstack(tf.matmul(tf.transpose(tf.reshape(left, [left.shape[0], 2, -1]), [1, 0, 2]), halves))
     return first + second
-
-
-def _opaque(tensor: tf.Tensor) -> tf.Tensor:
-    """Keeps XLA from folding a transposition back into its product."""
-    return tf.grad_pass_through(lambda hidden: xla.optimization_barrier(hidden)[0])(tensor)

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import tensorflow as tf
 from tf_agents.trajectories import StepType, Trajectory
 
+from tfq_policies.core.compilation import settled
+
 
 class Returns(NamedTuple):
     """The target of each start `[B, S]` is `rewards + discounts * value[ends]`.
@@ -42,7 +44,10 @@ def n_step_returns(window: Trajectory, gamma: float, n: int, starts: int | None 
         return tf.gather(tf.pad(values, [[0, 0], [0, n]]), places[:, None] + tf.range(n), axis=1)
 
     is_transition, factors = ahead(is_transition), gamma * tf.cast(ahead(discount), reward.dtype)
-    weights = tf.math.cumprod(tf.where(is_transition, factors, 0), axis=-1, exclusive=True) if n > 1 else 1.0
+    weights = tf.constant(1, reward.dtype)
+    if n > 1:
+        is_transition, factors = settled(is_transition), settled(factors)
+        weights = tf.math.cumprod(tf.where(is_transition, factors, 0), axis=-1, exclusive=True)
     counts, valid = is_transition & tf.not_equal(weights, 0), is_transition[..., 0]
     return Returns(
         tf.reduce_sum(tf.where(counts, weights * ahead(reward), 0), axis=-1),

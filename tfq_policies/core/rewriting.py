@@ -16,10 +16,8 @@ from tfq_policies.core import compilation, convolutions, products
 _REWRITES = {
     "Conv2DBackpropFilter": convolutions.gradient,
     "Conv2DBackpropInput": convolutions.gradient,
+    "MatMul": products.product,
 }
-# TensorFlow 2.15 has other kernels, and can lose a transposition at an optimization barrier.
-if compilation.IS_XLA_CURRENT:
-    _REWRITES["MatMul"] = products.product
 
 
 @contextlib.contextmanager

@@ -6,6 +6,7 @@ import tensorflow as tf
 from tf_agents.trajectories import StepType, Trajectory
 
 from tfq_policies.core import specs, table
+from tfq_policies.core.compilation import settled
 from tfq_policies.core.specs import Nest
 
 # Whether a lane's newest frame starts a transition can depend on the frame that comes next.
@@ -99,12 +100,12 @@ class Frames(tf.Module):
 
     def read(self, lane: tf.Tensor, time: tf.Tensor) -> Nest:
         """Returns the frames at `time`, which may have any shape, with their observations stacked."""
-        row = self._rows.read(self.slot(lane, time))
+        row = self._rows.read(settled(self.slot(lane, time)))
         if self.frame_stack == 1:
             return row.item
         back = tf.minimum(tf.range(self.frame_stack - 1, -1, -1), row.age[..., None])
         slots = self.slot(lane[..., None], time[..., None] - tf.cast(back, tf.int64))
-        history = self._rows.read(slots, lambda place: specs.split_mask(place.item.observation)[0])
+        history = self._rows.read(settled(slots), lambda place: specs.split_mask(place.item.observation)[0])
         stacks = tf.nest.map_structure(lambda leaf: tf.experimental.numpy.moveaxis(leaf, time.shape.rank, -1), history)
         return row.item._replace(observation=specs.join_mask(stacks, specs.split_mask(row.item.observation)[1]))
 
@@ -117,7 +118,7 @@ class Frames(tf.Module):
         times = start[:, None] + tf.cast(offsets, tf.int64)
         if not self.has_episodes:
             return self.read(lane, times), times
-        age = self._rows.read(self.slot(lane, times), lambda row: row.age)
+        age = self._rows.read(settled(self.slot(lane, times)), lambda row: row.age)
         is_inside = tf.equal(age, age[:, :1] + offsets) & (times < tf.gather(self.cursors.frames, lane))
         last = tf.reduce_sum(tf.cast(is_inside, tf.int64), axis=1, keepdims=True) - 1
         times = tf.minimum(times, start[:, None] + last)

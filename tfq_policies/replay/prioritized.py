@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from tfq_policies.core.compilation import settled
 from tfq_policies.core.level import Level, Source
 from tfq_policies.errors import ConfigError, SpecError
 from tfq_policies.replay.base import Draw, FrameBuffer
@@ -109,7 +110,7 @@ class PrioritizedReplayBuffer(FrameBuffer):
         applies = tf.math.is_finite(errors) & is_drawable & (time >= self._frames.oldest(frames)) & (time < frames)
         priorities = tf.clip_by_value((errors + self._epsilon) ** self._alpha, _SMALLEST_PRIORITY, _LARGEST_PRIORITY)
         priorities = tf.where(applies, priorities, 0.0)
-        self._tree.set(self._frames.slot(lane, time, applies), priorities)
+        self._tree.set(settled(self._frames.slot(lane, time, applies)), priorities)
         return self._largest.assign(tf.maximum(self._largest, tf.reduce_max(priorities))).read_value()
 
     def _clear(self) -> None:

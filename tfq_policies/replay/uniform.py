@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfq_policies.core import randomness, table
+from tfq_policies.core import compilation, randomness, table
 from tfq_policies.replay.base import Draw, FrameBuffer
 from tfq_policies.replay.frames import Added
 
@@ -37,7 +37,7 @@ class UniformReplayBuffer(FrameBuffer):
     def _draw(self, count: int, num_steps: int, seed: tf.Tensor) -> Draw:
         first, sizes = self._choices(num_steps)
         total = tf.reduce_sum(sizes)
-        place = tf.cast(randomness.integers([count], seed, total), tf.int64)
+        place = tf.cast(compilation.settled(randomness.integers([count], seed, total)), tf.int64)
         ends = tf.cumsum(sizes)
         lane = tf.reduce_sum(tf.cast(place[:, None] >= ends[:-1], tf.int64), axis=1)
         time = place + tf.gather(first + sizes - ends, lane)
