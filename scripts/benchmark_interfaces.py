@@ -8,6 +8,7 @@ import os
 import statistics
 import tempfile
 import time
+import timeit
 from collections.abc import Callable
 from pathlib import Path
 
@@ -18,9 +19,6 @@ import tfq_policies as tfq  # isort: split
 
 import tensorflow as tf
 from tf_agents.agents.dqn.dqn_agent import DqnAgent
-from tf_agents.drivers.dynamic_step_driver import DynamicStepDriver
-from tf_agents.environments import TFPyEnvironment
-from tf_agents.networks.q_network import QNetwork
 from tf_agents.replay_buffers.tf_uniform_replay_buffer import TFUniformReplayBuffer
 
 from benchmarks import run_tf_agents
@@ -67,33 +65,27 @@ def measured(way: Callable[..., None]) -> float:
     return speed([meter.result()])
 
 
-def drop_in_speeds(agent_class: type, replay_class: type) -> dict[str, float]:
-    env = TFPyEnvironment(tfq.from_gymnasium(HOSTED))
-    network = QNetwork(env.observation_spec(), env.action_spec(), fc_layer_params=SMALL.hidden)
-    agent = agent_class(env.time_step_spec(), env.action_spec(), network, tf.keras.optimizers.legacy.Adam())
-    replay = replay_class(agent.collect_data_spec, 1, SMALL.replay_capacity)
-    step, _ = DynamicStepDriver(env, agent.collect_policy, [replay.add_batch], num_steps=100).run()
+def drop_in_calls(agent_class: type, replay_class: type) -> dict[str, Callable[[], object]]:
+    agent, replay, env, run_round = run_tf_agents.build(ROW, 0, agent_class, replay_class)
     experience = replay.get_next(SMALL.batch_size, 2)[0]
-    calls = {
+    return {
         "`agent.train`": functools.partial(agent.train, experience),
         "`tf.function(agent.train)`": functools.partial(tf.function(agent.train), experience),
-        "`collect_policy.action`": functools.partial(agent.collect_policy.action, step),
+        "`collect_policy.action`": functools.partial(agent.collect_policy.action, env.current_time_step()),
         "`replay.get_next`": functools.partial(replay.get_next, SMALL.batch_size, 2),
+        "A whole step, with stock's driver, in one `tf.function`": functools.partial(run_round, tf.constant(1)),
+        "The same without its update": functools.partial(run_round, tf.constant(0)),
     }
-    speeds = {name: measured(lambda meter, call=call: meter.time_calls(call)) for name, call in calls.items()}
-    whole = functools.partial(run_tf_agents.train, ROW, seed=0, agent_class=agent_class, replay_class=replay_class)
-    return speeds | {"A whole step, with stock's driver, in one `tf.function`": measured(whole)}
 
 
 def drop_in() -> None:
-    sides = (DqnAgent, TFUniformReplayBuffer), (tfq.DqnAgent, tfq.UniformReplayBuffer)
-    turns = [[drop_in_speeds(*side) for side in sides] for _ in range(3)]
-    stock, ours = (
-        {name: statistics.median(turn[name] for turn in side) for name in side[0]} for side in zip(*turns, strict=True)
-    )
+    sides = drop_in_calls(DqnAgent, TFUniformReplayBuffer), drop_in_calls(tfq.DqnAgent, tfq.UniformReplayBuffer)
     print("| µs a call | Stock agent and replay | Ours | Speed-up |\n|---|---|---|---|")
-    for name in stock:
-        print(f"| {name} | {1e6 / stock[name]:,.0f} | {1e6 / ours[name]:,.0f} | {ours[name] / stock[name]:.1f}x |")
+    for name in sides[0]:
+        # Short turns give both sides the same share of the machine's drift.
+        turns = [[timeit.timeit(side[name], number=20) / 20 for side in sides] for _ in range(41)]
+        stock, ours = map(statistics.median, zip(*turns, strict=True))
+        print(f"| {name} | {1e6 * stock:,.0f} | {1e6 * ours:,.0f} | {stock / ours:.1f}x |", flush=True)
 
 
 def interfaces() -> None:

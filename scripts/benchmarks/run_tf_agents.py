@@ -47,7 +47,8 @@ class Environment(PyEnvironment):
         return TimeStep(step_type, np.float32(reward), np.float32(not terminated), self._channels_last(observation))
 
 
-def train(row: Row, meter: Meter, seed: int, agent_class=DqnAgent, replay_class=TFUniformReplayBuffer) -> None:
+def build(row: Row, seed: int, agent_class=DqnAgent, replay_class=TFUniformReplayBuffer) -> tuple:
+    """Returns the agent, its filled replay, the environment, and a function of a round's number of updates."""
     settings = row.settings()
     steps, updates = settings["steps_per_round"], settings["updates_per_round"]
     tf.random.set_seed(seed)
@@ -86,7 +87,13 @@ def train(row: Row, meter: Meter, seed: int, agent_class=DqnAgent, replay_class=
     run_round = run_round.get_concrete_function(tf.TensorSpec([], tf.int32))
     for _ in range(0, settings["learning_starts"], steps):
         run_round(tf.constant(0))
-    update_count = tf.constant(updates)
+    return agent, replay, env, run_round
+
+
+def train(row: Row, meter: Meter, seed: int) -> None:
+    agent, _, _, run_round = build(row, seed)
+    settings = row.settings()
+    steps, update_count = settings["steps_per_round"], tf.constant(settings["updates_per_round"])
     for rounds in itertools.count(1):
         run_round(update_count)
         meter.tick(rounds * steps, int(agent.train_step_counter.numpy()))
