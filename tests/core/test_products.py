@@ -64,6 +64,15 @@ class ProductsTest(modes.TestCase):
         self.assertAllClose(tf.transpose(for_left) if flips_left else for_left, upstream @ right.T, atol=1e-5)
         self.assertAllClose(tf.transpose(for_right) if flips_right else for_right, left.T @ upstream, atol=1e-5)
 
+    def test_a_constant_side_leaves_tensorflow_able_to_fold_constants(self):
+        def function(left):
+            # XLA needs this order before it runs, and cannot work it out itself.
+            order = tf.tensor_scatter_nd_update(tf.range(2), [[0], [1]], [1, 0])
+            return tf.transpose(tf.matmul(left, [[1.0, 2.0], [3.0, 4.0], [5.0, 6.0]], transpose_b=True), order)
+
+        left = tf.constant([[1.0, 0.0], [1.0, 1.0]])
+        self.assertAllEqual(rewritten(function, left)(left), [[1, 3], [3, 7], [5, 11]])
+
     def test_one_thread_gets_no_halves(self):
         one_thread.is_in_force.return_value = True
         self.assertNotIn("BatchMatMulV2", op_types(rewritten(tf.matmul, tf.ones([64, 256]), tf.ones([256, 256]))))

@@ -44,7 +44,9 @@ def settled(tensor: tf.Tensor) -> tf.Tensor:
     """Has XLA compute `tensor` once, as written, where it would fold it into each reader or each element read."""
     if not is_tuned():  # TensorFlow 2.15 can lose a transposition at the barrier.
         return tensor
-    return tf.grad_pass_through(lambda hidden: xla.optimization_barrier(hidden)[0])(tensor)
+    # TensorFlow would try to fold a barrier of constants, fail, and then fold nothing at all. `Empty` is no constant.
+    stateful = tf.raw_ops.Empty(shape=[0], dtype=tf.float32)
+    return tf.grad_pass_through(lambda hidden: xla.optimization_barrier(hidden, stateful)[0])(tensor)
 
 
 def start_xla() -> None:
