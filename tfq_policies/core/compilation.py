@@ -45,8 +45,11 @@ def settled(tensor: tf.Tensor) -> tf.Tensor:
     if not is_tuned():  # TensorFlow 2.15 can lose a transposition at the barrier.
         return tensor
     # TensorFlow would try to fold a barrier of constants, fail, and then fold nothing at all. `Empty` is no constant.
-    stateful = tf.raw_ops.Empty(shape=[0], dtype=tf.float32)
-    return tf.grad_pass_through(lambda hidden: xla.optimization_barrier(hidden, stateful)[0])(tensor)
+    return xla.optimization_barrier(tensor, tf.raw_ops.Empty(shape=[0], dtype=tf.float32))[0]
+
+
+# TensorFlow gives the barrier no gradient, and `tf.custom_gradient` would keep each traced graph for ever.
+tf.RegisterGradient("XlaOptimizationBarrier")(lambda _, *upstream: upstream)
 
 
 def start_xla() -> None:
