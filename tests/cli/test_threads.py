@@ -18,8 +18,9 @@ register("ThreadsBoard-v0", lambda: Fixed(spaces.Box(0, 1, (6, 7, 2))))
 class ThreadsTest(modes.TestCase):
     @parameterized.parameters(
         ("CartPole-v1", {}, True),
-        ("xla/Taxi-v4", {"hidden": [256, 256]}, True),
-        ("CartPole-v1", {"hidden": [256, 256], "updates_per_round": 128}, False),
+        ("xla/Taxi-v4", {}, True),
+        ("xla/CartPole-v1", {"hidden": [256, 256]}, False),
+        ("CartPole-v1", {"hidden": [256, 256]}, True),
         ("CartPole-v1", {"hidden": [1024, 1024]}, False),
         ("CartPole-v1", {"network": "mine:Network"}, False),
         ("ThreadsBoard-v0", {}, False),

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tfq_policies.config import Config
 from tfq_policies.core.one_thread import use_one_thread
+from tfq_policies.core.products import LARGEST_SMALL
 from tfq_policies.environments.lanes import open_lanes
 from tfq_policies.environments.registry import TENSOR_ENVIRONMENTS
 from tfq_policies.errors import ConfigError
@@ -16,8 +17,6 @@ from tfq_policies.training import assembly
 
 # Up to so many multiplications in a batch's forward pass, handing work to another thread costs more than it saves.
 _MOST_FOR_ONE_THREAD = 5_000_000
-# A round of many updates wakes the other thread only once, so that pays sooner.
-_MANY_UPDATES, _MOST_WITH_MANY_UPDATES = 16, 4_000_000
 
 
 def suits_one_thread(env: str, config: Config) -> bool:
@@ -32,9 +31,10 @@ def suits_one_thread(env: str, config: Config) -> bool:
     features = config.frame_stack * sum(leaf.shape.num_elements() for leaf in tf.nest.flatten(observation_spec))
     widths = [features, *config.hidden, 4 * config.lstm_size]
     rows = config.batch_size * (config.sequence_length if config.lstm_size else 1)
-    products = rows * sum(inner * outer for inner, outer in itertools.pairwise(widths))
-    most = _MOST_WITH_MANY_UPDATES if config.updates_per_round >= _MANY_UPDATES else _MOST_FOR_ONE_THREAD
-    return products <= most and not assembly.convolutions(config, observation_spec)
+    products = [rows * inner * outer for inner, outer in itertools.pairwise(widths)]
+    if env in TENSOR_ENVIRONMENTS and max(products) > LARGEST_SMALL:
+        return False  # A loop that never returns to Python keeps the other thread awake.
+    return sum(products) <= _MOST_FOR_ONE_THREAD and not assembly.convolutions(config, observation_spec)
 
 
 def setup_for(env: str, config: Config) -> Callable[[], None] | None:

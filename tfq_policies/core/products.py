@@ -12,7 +12,7 @@ from tfq_policies.core.compilation import is_tuned, settled
 _MOST_FUSED_TERMS = 4
 _WIDEST_NARROW_SIDE = 32
 # In multiplications: about 30 µs. Above this, a second thread repays its waking, and a transposition does not.
-_LARGEST_SMALL = 3_000_000
+LARGEST_SMALL = 3_000_000
 # YNNPACK doubles a thread's share of the columns while `(rows + share) * terms` is below this.
 _TILE_COST = 2**16
 
@@ -26,7 +26,7 @@ def product(op: tf.Operation) -> tf.Tensor | None:
     (rows, columns), terms = op.outputs[0].shape, left.shape[0 if flips_left else 1]
     if rows == 1 or terms == 0 or (flips_left and flips_right):
         return None
-    is_small = rows * terms * columns <= _LARGEST_SMALL
+    is_small = rows * terms * columns <= LARGEST_SMALL
     if flips_left:
         # A kernel's gradient. XLA's quick kernels do not take a transposed left side.
         if columns < rows and columns <= _WIDEST_NARROW_SIDE:
