@@ -58,7 +58,7 @@ def through_q_learner(meter: Meter) -> None:
 
 
 def measured(way: Callable[..., None]) -> float:
-    """Returns the steps or calls a second."""
+    """Returns the steps a second."""
     meter = Meter(0.5, 5)
     with contextlib.suppress(Measured):
         way(meter=meter)

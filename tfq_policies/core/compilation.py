@@ -35,9 +35,14 @@ def is_replica() -> bool:
     return tf.distribute.has_strategy() and not tf.distribute.in_cross_replica_context()
 
 
+def has_gpu() -> bool:
+    """Says whether TensorFlow may use a GPU, on which nothing that was tuned for a CPU applies."""
+    return bool(tf.config.get_visible_devices("GPU"))
+
+
 def is_tuned() -> bool:
     """Says whether the code being traced is for the XLA whose habits are known: a current one, on a CPU."""
-    return IS_XLA_CURRENT and in_xla() and not tf.config.get_visible_devices("GPU")
+    return IS_XLA_CURRENT and in_xla() and not has_gpu()
 
 
 def settled(tensor: tf.Tensor) -> tf.Tensor:
@@ -84,7 +89,7 @@ def suits_xla(concrete: Any) -> bool:
         if reads_text or node.op.startswith(_HOST_OPS):
             return False
         convolved += _convolved(node)
-    return convolved <= _MOST_CONVOLVED or bool(tf.config.get_visible_devices("GPU"))
+    return convolved <= _MOST_CONVOLVED or has_gpu()
 
 
 def compiled(function: Callable[..., Nest], jit_compile: bool | None = None) -> Callable[..., Nest]:

@@ -24,7 +24,7 @@ _REWRITES = {
 def for_the_cpu() -> Iterator[None]:
     """Rewrites the block's operations, if it is being traced for XLA and there is no GPU."""
     with contextlib.ExitStack() as stack:
-        if compilation.in_xla() and not tf.config.get_visible_devices("GPU"):
+        if compilation.in_xla() and not compilation.has_gpu():
             op_callbacks.add_op_callback(_rewrite)
             stack.callback(op_callbacks.remove_op_callback, _rewrite)
         yield
