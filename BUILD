@@ -1,4 +1,4 @@
-# Python packages come from the interpreter on PATH. scripts/bazel_test.sh sets one up and runs the tests.
+# Python packages come from the interpreter on PATH. scripts/checks/bazel_test.sh sets one up and runs the tests.
 
 py_library(
     name = "tfq_policies",

@@ -7,7 +7,7 @@ from pathlib import Path
 from absl.testing import parameterized
 
 import tfq_policies
-from scripts import document_api
+from scripts.docs import document_api
 from tests import modes
 
 ROOT = Path(__file__).parent.parent
@@ -29,7 +29,7 @@ class DocsTest(modes.TestCase):
 
     def test_the_reference_is_whole_and_current(self):
         page = document_api.PAGE.read_text(encoding="utf-8")
-        self.assertEqual(page, document_api.page(), "Run scripts/document_api.py.")
+        self.assertEqual(page, document_api.page(), "Run scripts/docs/document_api.py.")
         self.assertCountEqual(re.findall(r"^### (\w+)$", page, re.MULTILINE), tfq_policies.__all__)
 
     def test_links_lead_to_files(self):

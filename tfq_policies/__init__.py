@@ -2,7 +2,7 @@
 
 import lazy_loader
 
-from tfq_policies import keras_version
+from tfq_policies.system import keras_version
 
 keras_version.require_keras_2()
 

@@ -5,15 +5,13 @@ from .action_values.discrete import DiscreteActionValue as DiscreteActionValue
 from .action_values.distributional import DistributionalDiscreteActionValue as DistributionalDiscreteActionValue
 from .action_values.factored import FactoredActionValue as FactoredActionValue
 from .action_values.function_call import FunctionCallActionValue as FunctionCallActionValue
+from .action_values.function_table import FunctionTable as FunctionTable
 from .action_values.joint import JointActionValue as JointActionValue
 from .action_values.quadratic import QuadraticActionValue as QuadraticActionValue
 from .action_values.quantile import QuantileDiscreteActionValue as QuantileDiscreteActionValue
 from .action_values.single import SingleActionValue as SingleActionValue
 from .agents.dqn import DdqnAgent as DdqnAgent
 from .agents.dqn import DqnAgent as DqnAgent
-from .config import Config as Config
-from .core.function_table import FunctionTable as FunctionTable
-from .core.one_thread import use_one_thread as use_one_thread
 from .core.schedules import LinearSchedule as LinearSchedule
 from .distributions.deterministic import Deterministic as Deterministic
 from .distributions.diag_gaussian import DiagGaussian as DiagGaussian
@@ -46,6 +44,8 @@ from .policies.mixed_q_policy import MixedQPolicy as MixedQPolicy
 from .policies.q_policy import QPolicy as QPolicy
 from .replay.prioritized import PrioritizedReplayBuffer as PrioritizedReplayBuffer
 from .replay.uniform import UniformReplayBuffer as UniformReplayBuffer
+from .runs.config import Config as Config
 from .training.evaluation import evaluate as evaluate
 from .training.job import train as train
 from .training.q_learner import QLearner as QLearner
+from .xla.one_thread import use_one_thread as use_one_thread

@@ -11,8 +11,8 @@ from tfq_policies import Config
 from tfq_policies.cli import progress
 from tfq_policies.cli.plot import learning_curves
 from tfq_policies.errors import RunFolderError
-from tfq_policies.training.metrics import MetricsFile, Report
-from tfq_policies.training.run_folder import RunFolder
+from tfq_policies.runs.metrics import MetricsFile, Report
+from tfq_policies.runs.run_folder import RunFolder
 
 
 def report(steps, episode_return, eval_return=None):

@@ -11,8 +11,8 @@ from tests import modes
 from tests.environments.fakes import Fixed
 from tfq_policies import Config, use_one_thread
 from tfq_policies.cli.threads import suits_one_thread
-from tfq_policies.core import one_thread
 from tfq_policies.errors import ConfigError
+from tfq_policies.xla import one_thread
 
 register("ThreadsBoard-v0", lambda: Fixed(spaces.Box(0, 1, (6, 7, 2))))
 

@@ -1,6 +1,5 @@
 """Runs the cases that need processes of their own: for logical devices, or for a network with only loopback."""
 
-import importlib.util
 import json
 import os
 import subprocess
@@ -41,11 +40,6 @@ class ApartTest(TestCase):
         worker = 'TF_CONFIG="${}" timeout -s KILL 300 "$0" -m tests.distributed.multi_worker_case'
         both = f"{worker.format(1)} & {worker.format(2)}; second=$?; wait $! && exit $second"
         self.assert_passes(self.isolated(["sh", "-c", both, sys.executable, *configs]))
-
-    def test_reverb(self):
-        if importlib.util.find_spec("reverb") is None:
-            self.skipTest("Reverb needs the classic stack.")
-        self.assert_passes(self.isolated(pytest_on("reverb_cases.py")))
 
     def test_one_process_imports_none_of_this(self):
         program = (

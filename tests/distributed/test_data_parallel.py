@@ -16,11 +16,12 @@ from tfq_policies import Config
 from tfq_policies.distributed import data_parallel
 from tfq_policies.distributed.cluster import Cluster
 from tfq_policies.distributed.worker import Worker
-from tfq_policies.environments.lanes import open_lanes
+from tfq_policies.environments.sources import open_batch
 from tfq_policies.errors import ClusterError, EnvironmentFault
+from tfq_policies.runs.run_folder import RunFolder
+from tfq_policies.training import builders
 from tfq_policies.training.best_policy import BestPolicy
 from tfq_policies.training.loops import loop_for
-from tfq_policies.training.run_folder import RunFolder
 
 TINY = Config(
     **{"steps": 61, "xla": False, "hidden": (), "dueling": False, "double": False, "n_step": 1, "batch_size": 5},
@@ -97,13 +98,14 @@ class DataParallelTest(TestCase):
         config = TINY.replace(prioritized=True, priority_alpha=1.0, priority_beta=0.5, priority_epsilon=0.0)
         workers, samples, chances = [], [], []
         for seed, rows, steps in ((0, 3, 6), (1, 2, 9)):
-            lanes = open_lanes(Counter(length=99), 1, seed)
-            worker = Worker(config.replace(seed=seed), lanes.observation_spec, lanes.action_spec, 1)
-            loop_for(worker, lanes).run(steps + 1)
+            env_batch = open_batch(Counter(length=99), 1, seed)
+            learner = builders.learner(config.replace(seed=seed), env_batch.observation_spec, env_batch.action_spec, 1)
+            loop_for(learner, env_batch, learns=False).run(steps + 1)
+            worker = Worker(learner)
             priorities = np.arange(1.0, steps + 1) ** (seed + 1)
             worker.replay.update_priorities(tf.range(steps), priorities)
             workers.append(worker)
-            samples.append(worker._sample(rows))
+            samples.append(learner.updater.sample(rows))
             chances.append(rows / 5 * priorities / priorities.sum())
         for own, chiefs in zip(*(worker.agent.learned_variables() for worker in workers[::-1]), strict=True):
             own.assign(chiefs)
@@ -116,7 +118,7 @@ class DataParallelTest(TestCase):
             worker.gradient(rows, rows / 5, float(smallest)) for worker, rows in zip(workers, (3, 2), strict=True)
         )
         self.assertAllClose(
-            total, np.concatenate([[expected.info.loss], *map(np.ravel, expected.gradients)]), atol=1e-5
+            np.delete(total, 1), np.concatenate([[expected.info.loss], *map(np.ravel, expected.gradients)]), atol=1e-5
         )
         before = workers[0].digest()
         self.assertFalse(workers[0].descend(total * np.nan))

@@ -105,18 +105,18 @@ def expected_steps(length, actions, masked):
     return steps
 
 
-def check_counters(test, lanes, lengths, masked, calls=24):
-    """Steps lanes of counters at random, and checks that each, less its idle steps, is its own true story."""
+def check_counters(test, env_batch, lengths, masked, calls=24):
+    """Steps environments of counters at random, and checks that each, less its idle steps, is its own true story."""
     actions = np.random.default_rng(0).integers(-1, 2, (calls, len(lengths)))
-    steps = [lanes.reset(), *(lanes.step([row]) for row in actions)]
+    steps = [env_batch.reset(), *(env_batch.step([row]) for row in actions)]
     dtypes = [np.int32, np.float32, np.float32, *[np.bool_] * masked, np.float32]
     for step in steps:
         test.assertEqual([leaf.dtype for leaf in step], dtypes)
-    for lane, length in enumerate(lengths):
-        rows = [[leaf[lane].tolist() for leaf in step] for step in steps]
+    for env_index, length in enumerate(lengths):
+        rows = [[leaf[env_index].tolist() for leaf in step] for step in steps]
         moves = [number for number, row in enumerate(rows) if row[0] != -1]
         for number in set(range(len(rows))) - set(moves):
             test.assertEqual(rows[number][3:], rows[number - 1][3:])
-        taken = [actions[number - 1, lane] for number in moves[1:]]
+        taken = [actions[number - 1, env_index] for number in moves[1:]]
         test.assertGreater(len(taken), 2 * (length + 1))
         test.assertEqual([rows[number] for number in moves], expected_steps(length, taken, masked))

@@ -53,8 +53,8 @@ class FromGymnasiumTest(modes.TestCase):
         env.seed(0)
         steps = [env.reset(), *(env.step(np.ones(2, np.int64)) for _ in range(9))]
         self.assertEqual((env.batched, env.batch_size), (True, 2))
-        for lane, length in enumerate((2, 3)):
-            rows = [[leaf[lane].tolist() for leaf in tf.nest.flatten(step)] for step in steps]
+        for env_index, length in enumerate((2, 3)):
+            rows = [[leaf[env_index].tolist() for leaf in tf.nest.flatten(step)] for step in steps]
             self.assertEqual(rows, expected_steps(length, [1] * 9, masked=False))
 
     def test_refuses_a_vector_environment_that_would_lose_steps(self):

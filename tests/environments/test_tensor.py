@@ -11,7 +11,7 @@ from tf_agents.specs import BoundedTensorSpec
 from tests import modes
 from tfq_policies import TensorEnvironment
 from tfq_policies.environments import registry
-from tfq_policies.environments.lanes import open_lanes
+from tfq_policies.environments.sources import open_batch
 from tfq_policies.errors import SpecError
 
 SEED = tf.constant([1, 2], tf.int64)
@@ -86,7 +86,7 @@ class BuiltInTasksTest(modes.TestCase):
 
     @every_task
     def test_specs_and_time_limits_are_gymnasiums(self, name):
-        ours, theirs = open_lanes(f"xla/{name}"), open_lanes(name)
+        ours, theirs = open_batch(f"xla/{name}"), open_batch(name)
         self.assertEqual(repr(ours.observation_spec), repr(theirs.observation_spec))
         self.assertEqual(repr(ours.action_spec), repr(theirs.action_spec))
         self.assertEqual(ours.tensor_environment.task.max_episode_steps, gymnasium.spec(name).max_episode_steps)
@@ -95,7 +95,7 @@ class BuiltInTasksTest(modes.TestCase):
     def test_start_states_are_spread_as_gymnasiums(self, name):
         env = gymnasium.make(name).unwrapped
         theirs = [env.reset(seed=None if number else 0)[0] for number in range(3000)]
-        ours = open_lanes(f"xla/{name}", 3000, seed=0).reset()[3]
+        ours = open_batch(f"xla/{name}", 3000, seed=0).reset()[3]
         quantiles = [0, 0.25, 0.5, 0.75, 1]
         self.assertAllClose(np.quantile(ours, quantiles, axis=0), np.quantile(theirs, quantiles, axis=0), atol=0.008)
 
@@ -113,7 +113,7 @@ class TensorEnvironmentTest(modes.TestCase):
         actions = [[1, 0, 0], [1, 0, 1], [1, 1, 1], [1, 1, 1]]
         steps = [tf.nest.map_structure(np.array, step(tf.constant(row))) for row in actions]
         step_type, reward, discount, observation = (np.stack(field, axis=1) for field in zip(*steps, strict=True))
-        # The lanes terminate early, run out of time, and terminate on the last step allowed.
+        # The environments terminate early, run out of time, and terminate on the last step allowed.
         self.assertAllEqual(step_type, [[1, 2, 0, 1], [1, 1, 2, 0], [1, 1, 2, 0]])
         self.assertAllEqual(discount, [[1, 0, 1, 1], [1, 1, 1, 1], [1, 1, 0, 1]])
         self.assertAllEqual(reward, [[1, 1, 0, 1], [0, 0, 1, 0], [0, 1, 1, 0]])
@@ -148,9 +148,9 @@ class TensorEnvironmentTest(modes.TestCase):
         ).run()
         self.assertEqual(sum(bool(step.is_last()) for step in steps), 3)
 
-    def test_lanes_step_it_from_the_host(self):
-        lanes = open_lanes(Walk, 2, seed=0)
-        steps = [lanes.reset(), *(lanes.step([np.array([1, 0], np.int32)]) for _ in range(3))]
+    def test_envs_step_it_from_the_host(self):
+        env_batch = open_batch(Walk, 2, seed=0)
+        steps = [env_batch.reset(), *(env_batch.step([np.array([1, 0], np.int32)]) for _ in range(3))]
         self.assertAllEqual([step[0] for step in steps], [[0, 0], [1, 1], [2, 1], [0, 2]])
         self.assertAllEqual([step[3][0] for step in steps], [[0, 0], [1, 1], [2, 2], [0, 0]])
 

@@ -7,8 +7,8 @@ from tf_agents.policies import greedy_policy, q_policy
 from tf_agents.specs import BoundedTensorSpec
 from tf_agents.trajectories import StepType, time_step_spec
 
+from tests.networks.fixtures import OBSERVATION, TABLE, network_policy
 from tests.policies.fixtures import SEED, random_step
-from tests.structured.fixtures import OBSERVATION, TABLE, network_policy
 from tfq_policies import (
     BoltzmannRewardPredictionPolicy,
     CategoricalHead,

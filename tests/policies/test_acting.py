@@ -90,7 +90,7 @@ class ActingTest(modes.TestCase):
         self.assertAllEqual(frequencies(action(step)), [0, 0, 1])
         _, fresh = build()
         tf.train.Checkpoint(policy=fresh).read(tf.train.Checkpoint(policy=policy).write(f"{self.get_temp_dir()}/c"))
-        self.assertEqual(fresh.level(), 0)
+        self.assertEqual(fresh.rate(), 0)
 
     def test_a_pure_python_epsilon_decays_in_a_graph_and_is_refused_under_xla(self):
         epsilon, step = [1.0], echo_step([1, 2, 3], rows=300)
@@ -110,7 +110,7 @@ class ActingTest(modes.TestCase):
         counts = [tf.Variable(start, dtype=tf.int64) for start in (4, 0)]
         saved, fresh = (EpsilonGreedyPolicy(plain_policy(), schedule(count)) for count in counts)
         tf.train.Checkpoint(policy=fresh).read(tf.train.Checkpoint(policy=saved).write(f"{self.get_temp_dir()}/c"))
-        self.assertAllClose(fresh.level(), 0.6)
+        self.assertAllClose(fresh.rate(), 0.6)
 
     def test_update_copies_weights_and_no_counter(self):
         counts = [tf.Variable(0.0), tf.Variable(1.0)]

@@ -23,13 +23,13 @@ class WindowTest(modes.TestCase):
             buffer = getattr(tfq, name)(SPEC, 2, 17, seed=1)
             frames = fill(buffer, 2, 30, mode)
             sample, info = tf.nest.map_structure(np.array, mode(buffer.get_next)(3000, steps))
-            lanes, episodes, times = np.moveaxis(sample.observation, -1, 0)
+            num_envs, episodes, times = np.moveaxis(sample.observation, -1, 0)
             starts = {(n, t) for n in range(2) for t in range(13, 30 - held_back) if starts_transition(frames[n], t)}
-            counts = collections.Counter(zip(lanes[:, 0], times[:, 0], strict=True))
+            counts = collections.Counter(zip(num_envs[:, 0], times[:, 0], strict=True))
             self.assertEqual(set(counts), starts)
             self.assertGreater(stats.chisquare(list(counts.values())).pvalue, 1e-3)
             self.assertAllClose(info.probabilities, np.full(3000, 1 / len(starts)))
-            self.assertAllEqual(info.ids, times * 2 + lanes)
+            self.assertAllEqual(info.ids, times * 2 + num_envs)
             self.assertAllEqual(episodes, np.tile(episodes[:, :1], steps))
             goes_on = (sample.step_type[:, :-1] != LAST) & (sample.discount[:, :-1] != 0)
             self.assertAllEqual(np.diff(times)[goes_on], np.ones(goes_on.sum()))
@@ -52,7 +52,7 @@ class WindowTest(modes.TestCase):
         buffer = getattr(tfq, name)(spec, 1, 1000, frame_stack=4)
         self.assertLess(sum(variable.numpy().nbytes for variable in buffer.variables), 1.02 * 1000 * 84 * 84)
 
-    def test_an_inactive_lane_stores_nothing(self):
+    def test_an_inactive_env_stores_nothing(self):
         buffer = tfq.UniformReplayBuffer(tf.TensorSpec([], tf.int32), 2, 2)
         for value, active in enumerate([[True, True], [True, True], [False, True]]):
             buffer.add(tf.constant([value, 10 + value]), tf.constant(active))

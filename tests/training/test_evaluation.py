@@ -11,7 +11,7 @@ from tf_agents.trajectories import PolicyStep, TimeStep, time_step_spec
 from tests import modes
 from tests.environments.fakes import Fixed
 from tfq_policies import GreedyPolicy, QNetwork, QPolicy, evaluate
-from tfq_policies.environments.lanes import open_lanes
+from tfq_policies.environments.sources import open_batch
 from tfq_policies.errors import ConfigError, EnvironmentFault, SpecError
 
 
@@ -37,9 +37,9 @@ class Lottery(Fixed):
 
 
 def untrained_policy(env):
-    lanes = open_lanes(env)
-    network = QNetwork(lanes.observation_spec, lanes.action_spec, fc_layer_params=())
-    return GreedyPolicy(QPolicy(time_step_spec(lanes.observation_spec), lanes.action_spec, network))
+    env_batch = open_batch(env)
+    network = QNetwork(env_batch.observation_spec, env_batch.action_spec, fc_layer_params=())
+    return GreedyPolicy(QPolicy(time_step_spec(env_batch.observation_spec), env_batch.action_spec, network))
 
 
 class EvaluationTest(modes.TestCase):

@@ -10,11 +10,11 @@ from absl.testing import parameterized
 from tests.training import runs
 from tests.training.runs import TINY, Corridor
 from tfq_policies import Config, train
-from tfq_policies.environments.lanes import open_lanes
+from tfq_policies.environments.sources import open_batch
+from tfq_policies.runs.checkpoints import Checkpoints
+from tfq_policies.training import builders
 from tfq_policies.training.best_policy import BestPolicy
-from tfq_policies.training.checkpoints import Checkpoints
 from tfq_policies.training.interruption import Interrupted
-from tfq_policies.training.learner import Learner
 
 STORED = Path(__file__).parent / "stored"
 
@@ -75,11 +75,11 @@ class ResumeTest(runs.RunTest):
         self.assertEqual([row["steps"] for row in rows], list(range(10, 121, 10)))
         self.assertEqual({row["return"] for row in rows} - {None}, {Corridor.LENGTH})
 
-        lanes = open_lanes(Corridor)
-        learner = Learner(config, lanes.observation_spec, lanes.action_spec, 1)
+        env_batch = open_batch(Corridor)
+        learner = builders.learner(config, env_batch.observation_spec, env_batch.action_spec, 1)
         checkpoints = Checkpoints(self.out / "checkpoints", learner=learner, best=BestPolicy(learner.policy))
         checkpoints.restore(checkpoints.newest())
-        window, _ = learner.replay.sample(4000, 2, tf.constant([0, 0], tf.int64))
+        window, _ = learner.updater.replay.sample(4000, 2, tf.constant([0, 0], tf.int64))
         before, after = np.swapaxes(window.observation, 0, 1)
         self.assertAllEqual(after - before, [[0, 1]] * 4000)
         self.assertAllEqual(window.reward[:, 0], [1] * 4000)
@@ -89,7 +89,7 @@ class ResumeTest(runs.RunTest):
 
     @parameterized.parameters(path.name for path in STORED.iterdir())
     def test_a_stored_checkpoint_opens_whole_and_resumes(self, name):
-        # If this fails after a change to what a checkpoint holds, see scripts/store_checkpoint.py.
+        # If this fails after a change to what a checkpoint holds, see scripts/checks/store_checkpoint.py.
         shutil.copytree(STORED / name, self.out)
         config, stored_rows = Config.load(self.out / "config.toml"), runs.rows(self.out)
         expected = json.loads((self.out / "expected.json").read_text())

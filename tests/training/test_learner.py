@@ -9,19 +9,24 @@ from tf_agents.specs import BoundedTensorSpec
 import tfq_policies as tfq
 from tests import modes
 from tests.training.toy_tasks import LateReward
-from tfq_policies.environments.lanes import open_lanes
+from tfq_policies.environments.sources import open_batch
 from tfq_policies.errors import ConfigError, SpecError, TfqError
-from tfq_policies.training.learner import Learner, repeat
+from tfq_policies.training import builders
 from tfq_policies.training.loops import CompiledLoop, HostLoop, loop_for
+from tfq_policies.xla.loops import repeat
 
 TINY = tfq.Config(hidden=[8], batch_size=8, learning_starts=20, replay_capacity=500, eval_steps=0, xla=False)
 
 
 def build(env, loop=loop_for, **settings):
     config = TINY.replace(**settings)
-    lanes = open_lanes(env, config.num_envs, config.seed)
-    learner = Learner(config, lanes.observation_spec, lanes.action_spec, lanes.size)
-    return learner, loop(learner, lanes)
+    env_batch = open_batch(env, config.num_envs, config.seed)
+    learner = builders.learner(config, env_batch.observation_spec, env_batch.action_spec, env_batch.size)
+    return learner, loop(learner, env_batch)
+
+
+def host_loop(learner, env_batch):
+    return HostLoop(learner.collector, learner.updater, env_batch, learner.config.xla)
 
 
 def weights(network):
@@ -29,15 +34,15 @@ def weights(network):
 
 
 def large_copies(env, **settings):
-    """Returns the shapes that XLA copies in a loop of ticks, of those that grow with the replay."""
+    """Returns the shapes that XLA copies in a loop of steps, of those that grow with the replay."""
     config = TINY.replace(replay_capacity=160_000, n_step=1, xla=True).replace(**settings)
-    lanes = open_lanes(env, config.num_envs, config.seed)
-    learner = Learner(config, lanes.observation_spec, lanes.action_spec, lanes.size)
+    env_batch = open_batch(env, config.num_envs, config.seed)
+    learner = builders.learner(config, env_batch.observation_spec, env_batch.action_spec, env_batch.size)
 
-    def tick():
-        return learner.tick(lanes.tensor_environment.step(learner.pending_action())).fault < 1
+    def step():
+        return learner.step(env_batch.tensor_environment.step(learner.collector.pending_action())).fault < 1
 
-    loop = tf.function(lambda times: repeat(times, tick), jit_compile=True, autograph=False)
+    loop = tf.function(lambda times: repeat(times, step), jit_compile=True, autograph=False)
     program = loop.experimental_get_compiler_ir(tf.constant(5))(stage="optimized_hlo")
     return re.findall(r"\w+\[\d{5,}[\d,]*\]\S* copy\(", program)
 
@@ -68,21 +73,21 @@ class LearnerTest(modes.TestCase):
     @parameterized.parameters((False,), (True,))
     def test_updates_and_target_syncs_keep_their_own_periods(self, xla):
         learner, loop = build("CartPole-v1", steps_per_round=7, updates_per_round=3, target_update_steps=100, xla=xla)
-        online, target = learner.agent._q_network, learner.agent._target_q_network
+        online, target = learner.updater.agent._q_network, learner.updater.agent._target_q_network
         for sync in (100, 200, 300):
             loop.run(sync - 1)
             at_sync = weights(online)
             self.assertNotAllClose(weights(target), at_sync)
             loop.run(sync + 7)
             self.assertAllEqual(weights(target), at_sync)
-            self.assertEqual(learner.agent.update_count, 3 * ((sync + 7) // 7 - 2))
+            self.assertEqual(learner.updater.agent.update_count, 3 * ((sync + 7) // 7 - 2))
 
     def test_both_loops_and_any_division_of_a_run_give_the_same_weights(self):
         compiled, loop = build(LateReward(), prioritized=True, xla=True)
         self.assertIsInstance(loop, CompiledLoop)
         for until in (1, 33, 34, 100):
             loop.run(until)
-        hosted, loop = build(LateReward(), HostLoop, prioritized=True)
+        hosted, loop = build(LateReward(), host_loop, prioritized=True)
         loop.run(100)
         self.assertEqual(compiled.agent.update_count, 41)
         self.assertAllClose(weights(compiled.agent._q_network), weights(hosted.agent._q_network), atol=1e-5)
@@ -95,50 +100,53 @@ class LearnerTest(modes.TestCase):
         # Written as a chain of steps, it took LLVM a time that doubled with each one.
         learner, loop = build("xla/CartPole-v1", n_step=40, prioritized=True, loss="squared", xla=True)
         loop.run(30)
-        self.assertEqual(learner.agent.update_count, 6)
+        self.assertEqual(learner.updater.agent.update_count, 6)
 
     def test_it_runs_eagerly_for_debugging(self):
         tf.config.run_functions_eagerly(True)
         self.addCleanup(tf.config.run_functions_eagerly, False)
         learner, loop = build("CartPole-v1")
         loop.run(22)
-        self.assertEqual(learner.agent.update_count, 2)
+        self.assertEqual(learner.updater.agent.update_count, 2)
 
     def test_actions_are_uniform_and_legal_until_learning_starts(self):
         learner, loop = build(LateReward(), num_envs=50, learning_starts=5_000, replay_capacity=10_000, epsilon=0.0)
         loop.run(3_000)
-        actions = learner.replay.gather_all().action.numpy().ravel()
+        actions = learner.updater.replay.gather_all().action.numpy().ravel()
         self.assertAllClose(np.bincount(actions + 1, minlength=4) / actions.size, [1 / 3] * 3 + [0], atol=0.03)
-        self.assertEqual(learner.agent.update_count, 0)
+        self.assertEqual(learner.updater.agent.update_count, 0)
 
     def test_a_learning_rate_schedule_follows_the_environment_steps(self):
         learner, loop = build("CartPole-v1", learning_rate=(0.1, 0.0, 40))
         moved = []
         for until in (30, 40, 60):
-            before = weights(learner.agent._q_network)
+            before = weights(learner.updater.agent._q_network)
             loop.run(until)
-            moved.append(bool(np.any(before != weights(learner.agent._q_network))))
+            moved.append(bool(np.any(before != weights(learner.updater.agent._q_network))))
         self.assertEqual(moved, [True, True, False])
 
     @parameterized.parameters(*gymnasium.vector.AutoresetMode)
     def test_a_vector_environment_stores_only_real_transitions(self, mode):
         learner, loop = build(gymnasium.vector.SyncVectorEnv([Counter] * 3, autoreset_mode=mode), updates_per_round=0)
         self.assertEqual(loop.run(45), 45)
-        windows = learner.replay.get_next(200, 2)[0]
+        windows = learner.updater.replay.get_next(200, 2)[0]
         before, after = np.moveaxis(windows.observation[..., 0], 1, 0)
         self.assertEqual(
             set(zip(before, after, windows.reward[:, 0].numpy(), strict=True)), {(0, 1, 1), (1, 2, 2), (2, 3, 3)}
         )
         self.assertAllEqual(windows.discount[:, 0], np.ones(200))
-        self.assertEqual(learner.take_statistics(), {"episodes": 15, "return": 6, "episode_length": 3, "loss": None})
+        expected = {"episodes": 15, "episode_return": 6, "episode_length": 3, "loss": None}
+        self.assertDictContainsSubset(expected, statistics := learner.take_statistics())
+        self.assertAllClose(statistics["discounted_return"], 1 + 0.99 * 2 + 0.99**2 * 3)
+        self.assertAllClose(sum(statistics["action_shares"].values()), 1, atol=1e-3)
 
     @parameterized.parameters("int8", "uint8", "int16", "uint16", "uint32", "int64", "bool", "float16", "float64")
     def test_a_board_of_any_dtype_is_learnt_from(self, dtype):
         space = gymnasium.spaces.Box(0, 1, (4, 5, 2), dtype)
         learner, loop = build(gymnasium.wrappers.TransformObservation(Counter(), lambda _: space.sample(), space))
-        before = weights(learner.agent._q_network)
+        before = weights(learner.updater.agent._q_network)
         loop.run(22)
-        self.assertNotAllClose(weights(learner.agent._q_network), before)
+        self.assertNotAllClose(weights(learner.updater.agent._q_network), before)
 
     def test_a_config_names_a_network_and_a_preprocessor_with_arguments(self):
         learner, loop = build(
@@ -149,9 +157,9 @@ class LearnerTest(modes.TestCase):
             preprocessor_args={"by": 2},
         )
         loop.run(30)
-        self.assertEqual(learner.agent._q_network.variables[0].shape, [1, 5])
-        self.assertEqual(set(learner.replay.gather_all().observation.numpy().ravel()), {0, 0.5, 1, 1.5})
-        self.assertEqual(learner.agent.update_count, 6)
+        self.assertEqual(learner.updater.agent._q_network.variables[0].shape, [1, 5])
+        self.assertEqual(set(learner.updater.replay.gather_all().observation.numpy().ravel()), {0, 0.5, 1, 1.5})
+        self.assertEqual(learner.updater.agent.update_count, 6)
 
     @parameterized.parameters(
         ({"network": "no.such:thing"}, ConfigError, "Cannot import the network 'no.such:thing'"),

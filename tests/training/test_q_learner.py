@@ -110,7 +110,7 @@ class QLearnerTest(modes.TestCase):
         for place in range(1, 8):
             learner.enter_evaluation() if place in (3, 4) else learner.exit_evaluation()
             learner.step(0, [place])
-        pairs = learner._parts.learner.replay.get_next(100, 2)[0].observation["observation"][..., 0]
+        pairs = learner._parts.learner.updater.replay.get_next(100, 2)[0].observation["observation"][..., 0]
         self.assertEqual(set(map(tuple, pairs.numpy())), {(0, 1), (1, 2), (5, 6)})
 
     def test_actions_come_in_the_form_of_their_space(self):

@@ -47,7 +47,7 @@ class ArgumentValues(abc.ABC):
         """The tensors that gradients flow to."""
 
     @abc.abstractmethod
-    def __getitem__(self, index: Any) -> "ArgumentValues":
+    def __getitem__(self, index: Any) -> ArgumentValues:
         """Returns the values of part of the batch."""
 
 
@@ -83,7 +83,7 @@ class TabulatedArgument(ArgumentValues):
     def params(self) -> tuple[tf.Tensor, ...]:
         return (self.outputs,)
 
-    def __getitem__(self, index: Any) -> "TabulatedArgument":
+    def __getitem__(self, index: Any) -> TabulatedArgument:
         event_rank = self.outputs.shape.rank - self.batch_rank
         outputs = slice_batch(self.outputs, index, event_rank)
         mask = None if self.mask is None else slice_batch(self.mask, index, 1)
@@ -132,7 +132,7 @@ class FactorisedArgument(ArgumentValues):
     def params(self) -> tuple[tf.Tensor, ...]:
         return tuple(self.maps)
 
-    def __getitem__(self, index: Any) -> "FactorisedArgument":
+    def __getitem__(self, index: Any) -> FactorisedArgument:
         features, weights, offsets = self.maps
         maps = MapsByFunction(slice_batch(features, index, 2), weights, slice_batch(offsets, index, 2))
         return FactorisedArgument(maps, None if self.mask is None else slice_batch(self.mask, index, 1), self.read)

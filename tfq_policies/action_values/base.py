@@ -53,7 +53,7 @@ class Estimate(NamedTuple):
     weights: tf.Tensor
 
     @classmethod
-    def whole(cls, numbers: tf.Tensor) -> "Estimate":
+    def whole(cls, numbers: tf.Tensor) -> Estimate:
         """Returns the estimate whose only part is `numbers`, `[..., K]`."""
         return cls(numbers[..., None, :], tf.ones_like(numbers[..., :1]))
 
@@ -76,7 +76,7 @@ class ActionValue(abc.ABC):
         """The tensors that gradients flow to."""
 
     @abc.abstractmethod
-    def __getitem__(self, index: Any) -> "ActionValue":
+    def __getitem__(self, index: Any) -> ActionValue:
         """Returns the action value of part of the batch."""
 
     @property

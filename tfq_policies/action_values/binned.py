@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from tf_agents.specs import BoundedTensorSpec
+from tf_agents.utils import nest_utils
 
 from tfq_policies.action_values.base import ActionValue
 from tfq_policies.action_values.recoded import RecodedActionValue
@@ -43,7 +44,7 @@ class BinnedActionValue(RecodedActionValue):
 
     def map_continuous(self, function: Callable[..., Any], leaves: Nest) -> Nest:
         """Applies `function(leaf, low, high, bins)` to the continuous leaves of a nest like the action."""
-        flat = tf.__internal__.nest.flatten_up_to(self.action_spec, leaves, check_types=False)
+        flat = nest_utils.flatten_up_to(self.action_spec, leaves, check_types=False)
         mapped = [
             function(leaf, spec.minimum, spec.maximum, self.bins) if spec.dtype.is_floating else leaf
             for leaf, spec in zip(flat, tf.nest.flatten(self.action_spec), strict=True)
@@ -58,5 +59,5 @@ class BinnedActionValue(RecodedActionValue):
         """Returns the numbers of the bins nearest to `actions`."""
         return self.map_continuous(nearest_bin, actions)
 
-    def __getitem__(self, index: Any) -> "BinnedActionValue":
+    def __getitem__(self, index: Any) -> BinnedActionValue:
         return BinnedActionValue(self.indices[index], self.action_spec, self.bins)

@@ -72,7 +72,7 @@ class DiscreteActionValue(ActionValue):
     def params(self) -> tuple[tf.Tensor, ...]:
         return (self.q_values,)
 
-    def __getitem__(self, index: Any) -> "DiscreteActionValue":
+    def __getitem__(self, index: Any) -> DiscreteActionValue:
         return DiscreteActionValue(slice_batch(self.q_values, index, 1), **self._sliced_options(index))
 
     def _sliced_options(self, index: Any) -> dict[str, Any]:

@@ -32,7 +32,7 @@ class DistributionalDiscreteActionValue(DiscreteActionValue):
         super().__init__(q_values, q_values_formatter, mask=mask, shift=shift, dtype=dtype)
 
     @classmethod
-    def from_logits(cls, logits: tf.Tensor, z_values: tf.Tensor, **options: Any) -> "DistributionalDiscreteActionValue":
+    def from_logits(cls, logits: tf.Tensor, z_values: tf.Tensor, **options: Any) -> DistributionalDiscreteActionValue:
         """Takes the atoms' logits, `[..., A, atoms]`, which keep `estimate` exact where a probability underflows."""
         logits = as_floats(logits, "logits", "A", "atoms")
         action_value = cls(tf.nn.softmax(logits), z_values, **options)
@@ -61,6 +61,6 @@ class DistributionalDiscreteActionValue(DiscreteActionValue):
     def params(self) -> tuple[tf.Tensor, ...]:
         return (self.q_dist if self._logits is None else self._logits,)
 
-    def __getitem__(self, index: Any) -> "DistributionalDiscreteActionValue":
+    def __getitem__(self, index: Any) -> DistributionalDiscreteActionValue:
         build = type(self) if self._logits is None else self.from_logits
         return build(slice_batch(self.params[0], index, 2), self.z_values, **self._sliced_options(index))

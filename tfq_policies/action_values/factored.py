@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 import tensorflow as tf
+from tf_agents.utils import nest_utils
 
 from tfq_policies.action_values.base import ActionValue, Estimate, describe
 from tfq_policies.core.specs import Nest
@@ -32,7 +33,7 @@ class FactoredActionValue(ActionValue):
         return tf.concat([flatten(leaf) for leaf in leaves], axis=self.batch_rank)
 
     def _pairs(self, actions: Nest) -> list[tuple[Any, tf.Tensor]]:
-        leaves = tf.__internal__.nest.flatten_up_to(self.branches, actions, check_types=False)
+        leaves = nest_utils.flatten_up_to(self.branches, actions, check_types=False)
         return list(zip(tf.nest.flatten(self.branches), leaves, strict=True))
 
     @property
@@ -63,7 +64,7 @@ class FactoredActionValue(ActionValue):
     def params(self) -> tuple[tf.Tensor, ...]:
         return tuple(param for branch in tf.nest.flatten(self.branches) for param in branch.params)
 
-    def __getitem__(self, index: Any) -> "FactoredActionValue":
+    def __getitem__(self, index: Any) -> FactoredActionValue:
         branches = tf.nest.map_structure(lambda branch: branch[index], self.branches)
         before, after = (tf.nest.flatten(nest)[0].q_values.shape.rank for nest in (self.branches, branches))
         return FactoredActionValue(branches, self.batch_rank + after - before)

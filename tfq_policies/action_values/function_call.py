@@ -10,8 +10,8 @@ import tensorflow as tf
 from tfq_policies.action_values.arguments import ArgumentValues
 from tfq_policies.action_values.base import ActionValue, Estimate, describe
 from tfq_policies.action_values.discrete import DiscreteActionValue
+from tfq_policies.action_values.function_table import FUNCTION, FunctionTable
 from tfq_policies.core import masking, specs
-from tfq_policies.core.function_table import FUNCTION, FunctionTable
 
 Heads = dict[str, tf.Tensor]
 
@@ -120,7 +120,7 @@ class FunctionCallActionValue(ActionValue):
     def params(self) -> tuple[tf.Tensor, ...]:
         return (*self.function.params, *(param for argument in self.arguments.values() for param in argument.params))
 
-    def __getitem__(self, index: Any) -> "FunctionCallActionValue":
+    def __getitem__(self, index: Any) -> FunctionCallActionValue:
         arguments = {name: argument[index] for name, argument in self.arguments.items()}
         return FunctionCallActionValue(self.function[index], arguments, self.table, self.dtypes)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tf_agents.utils import nest_utils
 
 from tfq_policies.action_values.discrete import DiscreteActionValue
 from tfq_policies.action_values.recoded import RecodedActionValue
@@ -43,7 +44,7 @@ class JointActionValue(RecodedActionValue):
     def encode(self, actions: Nest) -> tf.Tensor:
         """Returns the numbers `[...]` of `actions`, and -1 for one that is out of bounds."""
         index, inside = tf.constant(0, tf.int64), tf.constant(True)
-        given = tf.__internal__.nest.flatten_up_to(self.action_spec, actions, check_types=False)
+        given = nest_utils.flatten_up_to(self.action_spec, actions, check_types=False)
         for (leaf, strides), action in zip(self._leaves, given, strict=True):
             position, axes = specs.to_index(action, leaf.minimum), list(range(-leaf.shape.rank, 0))
             index += tf.reduce_sum(position * strides, axes)
@@ -55,5 +56,5 @@ class JointActionValue(RecodedActionValue):
         """`[..., combinations]`."""
         return self.flat.q_values
 
-    def __getitem__(self, index: Any) -> "JointActionValue":
+    def __getitem__(self, index: Any) -> JointActionValue:
         return JointActionValue(self.flat[index], self.action_spec)

@@ -70,7 +70,7 @@ class QuadraticActionValue(ActionValue):
     def params(self) -> tuple[tf.Tensor, ...]:
         return (self.mu, self.mat, self.v)
 
-    def __getitem__(self, index: Any) -> "QuadraticActionValue":
+    def __getitem__(self, index: Any) -> QuadraticActionValue:
         mu, mat, v = slice_batch(self.mu, index, 1), slice_batch(self.mat, index, 2), slice_batch(self.v, index, 1)
         return QuadraticActionValue(mu, mat, v, self.min_action, self.max_action)
 

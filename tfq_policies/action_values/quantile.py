@@ -37,5 +37,5 @@ class QuantileDiscreteActionValue(DiscreteActionValue):
     def params(self) -> tuple[tf.Tensor, ...]:
         return (self.quantiles,)
 
-    def __getitem__(self, index: Any) -> "QuantileDiscreteActionValue":
+    def __getitem__(self, index: Any) -> QuantileDiscreteActionValue:
         return QuantileDiscreteActionValue(slice_batch(self.quantiles, index, 2), **self._sliced_options(index))

@@ -14,8 +14,7 @@ from tf_agents.trajectories import TimeStep, Trajectory
 from tf_agents.utils import common, eager_utils, nest_utils
 
 from tfq_policies.agents import replicas, td, updates
-from tfq_policies.core import compilation, losses, masking, randomness, rewriting
-from tfq_policies.core.level import Source
+from tfq_policies.core import losses, masking, randomness
 from tfq_policies.core.specs import Nest
 from tfq_policies.errors import ConfigError, SpecError
 from tfq_policies.networks.heads import ElementLoss, Head
@@ -24,6 +23,8 @@ from tfq_policies.policies.boltzmann import BoltzmannPolicy
 from tfq_policies.policies.epsilon_greedy import EpsilonGreedyPolicy
 from tfq_policies.policies.greedy import GreedyPolicy
 from tfq_policies.policies.q_policy import QPolicy
+from tfq_policies.xla import compilation, rewriting
+from tfq_policies.xla.hyperparameter import Source
 
 
 class Update(NamedTuple):
@@ -33,6 +34,7 @@ class Update(NamedTuple):
     losses: dict[str, tf.Tensor]
     is_finite: tf.Tensor
     gradients: list[tf.Tensor | None]
+    gradient_norm: tf.Tensor | None = None
 
 
 class DqnAgent(tf_agent.TFAgent):
@@ -176,8 +178,11 @@ class DqnAgent(tf_agent.TFAgent):
 
     def descend(
         self, gradients: list[tf.Tensor | None], is_finite: tf.Tensor, before: updates.Snapshot | None = None
-    ) -> tuple[list[tf.Tensor | None], tf.Tensor]:
-        """The second half: clips and applies the gradients, unless they or the loss are not finite. Returns both."""
+    ) -> tuple[list[tf.Tensor | None], tf.Tensor, tf.Tensor]:
+        """The second half: clips and applies the gradients, unless they or the loss are not finite.
+
+        Returns the clipped gradients, whether they were applied, and their norm.
+        """
         before = before or replicas.once(self._snapshot)
         variables = self._q_network.trainable_weights
         found = {place: gradient for place, gradient in enumerate(gradients) if gradient is not None}
@@ -195,7 +200,7 @@ class DqnAgent(tf_agent.TFAgent):
             self.update_count.assign_add(tf.cast(is_finite, self.update_count.dtype))
 
         replicas.once(settle, is_finite)
-        return [clipped.get(place) for place in range(len(variables))], is_finite
+        return [clipped.get(place) for place in range(len(variables))], is_finite, norm
 
     def learned_variables(self) -> list[tf.Variable]:
         """Returns everything that updates change: both networks, the optimizer and the count."""
@@ -211,11 +216,11 @@ class DqnAgent(tf_agent.TFAgent):
         self, differentiate: Callable[..., Update], window: Trajectory, weights: tf.Tensor | None, state: Nest
     ) -> Update:
         before = replicas.once(self._snapshot)  # Already the forward pass may move batch normalisation's averages.
-        info, parts, is_finite, gradients = differentiate(window, weights, state)
-        if compilation.is_replica():
+        info, parts, is_finite, gradients, _ = differentiate(window, weights, state)
+        if randomness.is_replica():
             gradients, is_finite = replicas.join(gradients, is_finite, tf.shape(window.step_type)[0])
-        gradients, is_finite = self.descend(gradients, is_finite, before)
-        return Update(info, parts, is_finite, gradients)
+        gradients, is_finite, norm = self.descend(gradients, is_finite, before)
+        return Update(info, parts, is_finite, gradients, norm)
 
     def _step(self, differentiate: Callable[..., Update], window: Trajectory, weights: tf.Tensor | None) -> Update:
         update = self._learn(differentiate, window, weights, ())
@@ -230,7 +235,7 @@ class DqnAgent(tf_agent.TFAgent):
 
     def _train(self, experience: Nest, weights: tf.Tensor | None) -> tf_agent.LossInfo:
         weights = None if weights is None else tf.convert_to_tensor(weights, dtype_hint=tf.float32)
-        step = self._replica_step if compilation.is_replica() else self._compiled_step
+        step = self._replica_step if randomness.is_replica() else self._compiled_step
         update = step(self._as_window(experience), weights)
         if not compilation.in_xla():
             checked = tf.where(update.is_finite, 0.0, math.nan)

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfq_policies.core.compilation import is_replica
+from tfq_policies.core.randomness import is_replica
 
 # How each generation of Keras optimizers is told that the gradients are already summed.
 _ALREADY_SUMMED = {"skip_gradients_aggregation": True, "experimental_aggregate_gradients": False}

@@ -11,6 +11,7 @@ from tfq_policies.core.returns import n_step_returns
 from tfq_policies.core.specs import Nest
 from tfq_policies.networks.heads import ElementLoss, Target
 from tfq_policies.networks.q_function import QFunction
+from tfq_policies.xla.compilation import barrier
 
 
 class TdErrors(NamedTuple):
@@ -53,7 +54,7 @@ class TdLoss(NamedTuple):
     def __call__(self, window: Trajectory, n_step: int, state: Nest, training: bool, seed: tf.Tensor) -> TdErrors:
         """Returns the errors of windows `[B, T]`. A recurrent network starts each from `state`."""
         is_recurrent = bool(tf.nest.flatten(self.online.state_spec))
-        returns = n_step_returns(window, self.gamma, n_step, None if is_recurrent else 1)
+        returns = n_step_returns(window, self.gamma, n_step, None if is_recurrent else 1, barrier)
         frames = (window.observation, window.step_type)
         if is_recurrent:
             value, _ = self.online(*frames, state, training, seed)

@@ -19,14 +19,13 @@ import typer
 from rich.console import Console
 from typer import Argument, Option
 
-from tfq_policies import settings
-from tfq_policies.cli import roles, startup
+from tfq_policies.cli import startup
 from tfq_policies.cli.options import Assignments, ConfigFile, EnvId, Expose
 from tfq_policies.cli.progress import ProgressDisplay
 from tfq_policies.errors import EnvironmentFault, TfqError
-from tfq_policies.training import resuming, run_folder
+from tfq_policies.runs import resuming, run_folder, settings
+from tfq_policies.runs.run_folder import RunFolder
 from tfq_policies.training.interruption import Interrupted
-from tfq_policies.training.run_folder import RunFolder
 
 app = typer.Typer(
     help="Train, evaluate, export and plot Q-learning agents.",
@@ -40,7 +39,7 @@ app = typer.Typer(
 Folder = Annotated[Path, Argument(metavar="DIR", help="The folder of a run, or of an exported policy.")]
 
 
-class Format(str, enum.Enum):
+class Format(enum.StrEnum):
     SAVED_MODEL = "saved_model"
     TFLITE = "tflite"
 
@@ -64,18 +63,16 @@ def train(
     seed: Annotated[str | None, Option(metavar="S", help="The seed of everything random.")] = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="The run's folder; by default a new one in runs/.")] = None,
     resume: Annotated[bool, Option("--resume", help="Go on with the run in --out, with its settings.")] = False,
-    actors: Annotated[int, Option(min=0, metavar="N", help="Start a Reverb server and so many actors as well.")] = 0,
-    server: Annotated[str | None, Option(metavar="HOST:PORT", help="Learn from the actors of this server.")] = None,
     expose: Expose = False,
 ) -> None:
     """Train an agent, and export its best policy to DIR/policy. It joins the cluster in TF_CONFIG, if there is one."""
     flags = [f"{key}={text}" for key, text in (("steps", steps), ("seed", seed)) if text is not None]
     overrides = dict(map(settings.parse_assignment, [*(assignments or ()), *flags]))
     console, plan = _console(), None
-    if actors or server or os.environ.get("TF_CONFIG"):
+    if os.environ.get("TF_CONFIG"):
         from tfq_policies.distributed import Plan
 
-        plan = Plan(actors, server, expose, console.print)
+        plan = Plan(expose, console.print)
         if plan.is_follower:
             startup.load_libraries(plan.connect)
             startup.allow_local_modules()
@@ -195,10 +192,6 @@ def plot(
     out = out or folders[0] / "curves.png"
     write_plot(folders, out)
     print(f"Wrote {out}")
-
-
-app.command()(roles.serve)
-app.command()(roles.act)
 
 
 def _origin(error: TfqError) -> str:

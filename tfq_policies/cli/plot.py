@@ -10,11 +10,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from tfq_policies import atomic
-from tfq_policies.config import Config
 from tfq_policies.errors import ConfigError, RunFolderError
-from tfq_policies.training.metrics import Report, read_metrics
-from tfq_policies.training.run_folder import RunFolder
+from tfq_policies.runs.config import Config
+from tfq_policies.runs.metrics import Report, read_metrics
+from tfq_policies.runs.run_folder import RunFolder
+from tfq_policies.system import atomic
 
 _PANELS = {"episode_return": "Training", "eval_return": "Evaluation"}
 # Runs that differ in these alone are seeds of one experiment.

@@ -7,7 +7,7 @@ import time
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from tfq_policies.training.metrics import Report
+from tfq_policies.runs.metrics import Report
 
 _SECONDS_BETWEEN_BARS, _SECONDS_BETWEEN_LINES = 0.2, 5.0
 _REPORTS_IN_A_SPEED = 30
@@ -36,7 +36,7 @@ class ProgressDisplay:
     def has_reports(self) -> bool:
         return bool(self._recent)
 
-    def __enter__(self) -> "ProgressDisplay":
+    def __enter__(self) -> ProgressDisplay:
         self._bar.start()
         return self
 

@@ -60,7 +60,7 @@ def load_libraries(first: Callable[[], None] | None = None) -> None:
     `first` is called before TensorFlow's first operation.
     """
     import_libraries()
-    from tfq_policies.core import compilation
+    from tfq_policies.xla import compilation
 
     with _quietly():
         if first:

@@ -7,13 +7,13 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from tfq_policies.config import Config
-from tfq_policies.core.one_thread import use_one_thread
-from tfq_policies.core.products import LARGEST_SMALL
-from tfq_policies.environments.lanes import open_lanes
 from tfq_policies.environments.registry import TENSOR_ENVIRONMENTS
+from tfq_policies.environments.sources import open_batch
 from tfq_policies.errors import ConfigError
-from tfq_policies.training import assembly
+from tfq_policies.runs.config import Config
+from tfq_policies.training import builders
+from tfq_policies.xla.matmul import LARGEST_SMALL
+from tfq_policies.xla.one_thread import use_one_thread
 
 # Up to so many multiplications in a batch's forward pass, handing work to another thread costs more than it saves.
 _MOST_FOR_ONE_THREAD = 5_000_000
@@ -26,15 +26,15 @@ def suits_one_thread(env: str, config: Config) -> bool:
     if env in TENSOR_ENVIRONMENTS:
         observation_spec = TENSOR_ENVIRONMENTS[env]().observation_spec
     else:
-        with contextlib.closing(open_lanes(env)) as lanes:
-            observation_spec = lanes.observation_spec
+        with contextlib.closing(open_batch(env)) as env_batch:
+            observation_spec = env_batch.observation_spec
     features = config.frame_stack * sum(leaf.shape.num_elements() for leaf in tf.nest.flatten(observation_spec))
     widths = [features, *config.hidden, 4 * config.lstm_size]
     rows = config.batch_size * (config.sequence_length if config.lstm_size else 1)
     products = [rows * inner * outer for inner, outer in itertools.pairwise(widths)]
     if env in TENSOR_ENVIRONMENTS and max(products) > LARGEST_SMALL:
         return False  # A loop that never returns to Python keeps the other thread awake.
-    return sum(products) <= _MOST_FOR_ONE_THREAD and not assembly.convolutions(config, observation_spec)
+    return sum(products) <= _MOST_FOR_ONE_THREAD and not builders.convolutions(config, observation_spec)
 
 
 def setup_for(env: str, config: Config) -> Callable[[], None] | None:

@@ -10,7 +10,6 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfq_policies.core import compilation
 from tfq_policies.errors import SpecError
 
 Seed = Any
@@ -26,9 +25,19 @@ def fold(seed: tf.Tensor, stream: int | tf.Tensor) -> tf.Tensor:
     return tf.cast(seed, tf.int64) * scale + tf.constant([1, 0], tf.int64) * (tf.cast(stream, tf.int64) + 1)
 
 
+def counted(seed: int, count: tf.Tensor, stream: int) -> tf.Tensor:
+    """Returns the seed of draw number `count` in one `stream` of a run."""
+    return fold(tf.stack([tf.constant(seed, tf.int64), tf.cast(count, tf.int64)]), stream)
+
+
+def is_replica() -> bool:
+    """Says whether this code runs inside `strategy.run`."""
+    return tf.distribute.has_strategy() and not tf.distribute.in_cross_replica_context()
+
+
 def for_replica(seed: tf.Tensor) -> tf.Tensor:
     """Returns a stream of this replica's own inside `strategy.run`, and otherwise `seed` itself."""
-    if not compilation.is_replica():
+    if not is_replica():
         return seed
     return fold(seed, tf.distribute.get_replica_context().replica_id_in_sync_group)
 

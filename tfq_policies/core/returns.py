@@ -1,11 +1,10 @@
 """Multi-step returns that stop where an episode does."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import tensorflow as tf
 from tf_agents.trajectories import StepType, Trajectory
-
-from tfq_policies.core.compilation import settled
 
 
 class Returns(NamedTuple):
@@ -24,11 +23,17 @@ class Returns(NamedTuple):
     valid: tf.Tensor
 
 
-def n_step_returns(window: Trajectory, gamma: float, n: int, starts: int | None = None) -> Returns:
+def n_step_returns(
+    window: Trajectory,
+    gamma: float,
+    n: int,
+    starts: int | None = None,
+    barrier: Callable[[tf.Tensor], tf.Tensor] = tf.identity,
+) -> Returns:
     """Returns the `n`-step returns from the first `starts` frames of windows `[B, T]`; by default, all but the last.
 
     A return is cut short by the end of its episode or of the window. After a time limit, it bootstraps
-    from the episode's own last observation.
+    from the episode's own last observation. `barrier` is applied to what a compiler should compute only once.
     """
     step_type, next_step_type = window.step_type[:, :-1], window.next_step_type[:, :-1]
     reward, discount = window.reward[:, :-1], window.discount[:, :-1]
@@ -46,7 +51,7 @@ def n_step_returns(window: Trajectory, gamma: float, n: int, starts: int | None 
     is_transition, factors = ahead(is_transition), gamma * tf.cast(ahead(discount), reward.dtype)
     weights = tf.constant(1, reward.dtype)
     if n > 1:
-        is_transition, factors = settled(is_transition), settled(factors)
+        is_transition, factors = barrier(is_transition), barrier(factors)
         weights = tf.math.cumprod(tf.where(is_transition, factors, 0), axis=-1, exclusive=True)
     counts, valid = is_transition & tf.not_equal(weights, 0), is_transition[..., 0]
     return Returns(

@@ -13,6 +13,11 @@ def linear(start: float, end: float, length: int, step: tf.Tensor) -> tf.Tensor:
     return (1.0 - progress) * start + progress * end
 
 
+def at(schedule: float | tuple[float, float, int], step: tf.Tensor) -> tf.Tensor:
+    """Returns the value at `step` of a number, or of `(start, end, length)`."""
+    return linear(*schedule, step) if isinstance(schedule, tuple) else tf.constant(schedule, tf.float32)
+
+
 class LinearSchedule(tf.Module):
     """A callable that goes from `start` to `end` as the variable `step` goes from 0 to `length`.
 

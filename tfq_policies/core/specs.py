@@ -1,6 +1,7 @@
 """What specs mean here: the action shift, masked observations and kinds of observation."""
 
 import enum
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -122,7 +123,7 @@ def lowest(spec: Nest, *outer: int) -> Nest:
 
 def outer_rank(values: Nest, spec: Nest) -> int:
     """Returns how many dimensions `values` have in front of their spec's."""
-    value = tf.__internal__.nest.flatten_up_to(spec, nest_utils.prune_extra_keys(spec, values), check_types=False)[0]
+    value = nest_utils.flatten_up_to(spec, nest_utils.prune_extra_keys(spec, values), check_types=False)[0]
     return value.shape.rank - tf.nest.flatten(spec)[0].shape.rank
 
 
@@ -149,3 +150,10 @@ def stacked(spec: Nest, count: int) -> Nest:
         return type(leaf)(shape, leaf.dtype, *bounds, leaf.name)
 
     return spec if count == 1 else tf.nest.map_structure(stack, spec)
+
+
+def rows_equal(first: Nest, second: Nest, outer: int) -> tf.Tensor:
+    """Says of each row, over the `outer` leading dimensions, whether two nests agree in every element."""
+    pairs = zip(tf.nest.flatten(first), tf.nest.flatten(second), strict=True)
+    equal = [tf.reduce_all(tf.equal(*pair), list(range(outer, pair[0].shape.rank))) for pair in pairs]
+    return functools.reduce(tf.logical_and, equal)

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import tensorflow as tf
 
-from tfq_policies.core.direct_call import DirectCall
 from tfq_policies.distributed import tf_config
 from tfq_policies.errors import ClusterError, ConfigError
+from tfq_policies.xla.direct_call import DirectCall
 
 
 class Cluster:

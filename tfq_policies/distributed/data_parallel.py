@@ -11,16 +11,18 @@ import msgspec
 import numpy as np
 import tensorflow as tf
 
-from tfq_policies.config import Config
 from tfq_policies.distributed import parts
 from tfq_policies.distributed.cluster import Cluster
-from tfq_policies.distributed.worker import Worker
-from tfq_policies.environments.lanes import Lanes, Source, open_lanes
+from tfq_policies.distributed.worker import ADVANCE_SPECS, Worker
+from tfq_policies.environments.sources import EnvBatch, Source, open_batch
 from tfq_policies.errors import ClusterError, ConfigError
-from tfq_policies.training import faults, job
-from tfq_policies.training.loops import Loop, direct_call, loop_for
-from tfq_policies.training.metrics import Report
-from tfq_policies.training.run_folder import RunFolder
+from tfq_policies.runs.config import Config
+from tfq_policies.runs.metrics import Report
+from tfq_policies.runs.run_folder import RunFolder
+from tfq_policies.training import builders, faults, job
+from tfq_policies.training.learner import Learner
+from tfq_policies.training.loops import Loop, loop_for
+from tfq_policies.xla.direct_call import direct_call
 
 _GOING, _FINISHED, _STOPPED = range(3)
 # What a worker says in each round: its state, new steps, rows of the batch, smallest probability and episode totals.
@@ -31,25 +33,28 @@ _FLOAT = tf.TensorSpec([], tf.float32)
 class LockstepLoop(Loop):
     """In each round, every worker plays its share of the steps, then samples its share of each batch."""
 
-    def __init__(self, cluster: Cluster, worker: Worker, lanes: Lanes, on_notice: Callable[[str], object]) -> None:
+    def __init__(
+        self, cluster: Cluster, learner: Learner, env_batch: EnvBatch, on_notice: Callable[[str], object]
+    ) -> None:
         self._on_notice = on_notice
-        self._cluster, self._worker, config = cluster, worker, worker.config
-        task = json.dumps([parts.describe_task(lanes.observation_spec, lanes.action_spec), lanes.size])
+        self._cluster, self._learner, config = cluster, learner, learner.config
+        self._worker = worker = Worker(learner)
+        task = json.dumps([parts.describe_task(env_batch.observation_spec, env_batch.action_spec), env_batch.size])
         if not cluster.agrees_on(hashlib.sha256(task.encode()).digest()):
             raise ConfigError(f"The workers have different environments. This one's is {task}.")
         self._copy_from_chief()
-        self._steps = int(worker.clock())
-        if self._steps and lanes.tensor_environment is None:
-            lanes.reset(parts.derived_seed(config.seed, self._steps))
+        self._steps = int(learner.counters.steps())
+        if self._steps and env_batch.tensor_environment is None:
+            env_batch.reset(parts.derived_seed(config.seed, self._steps))
         # A checkpoint holds only the chief's replay, so after a resume the others fill theirs before they count.
         self._samples_from = self._steps + config.learning_starts if cluster.rank and self._steps else 0
         self._rows = len(range(cluster.rank, config.batch_size, cluster.size))
-        self._collect = loop_for(worker, lanes).run
-        self._status = direct_call(worker, worker.status)
-        self._advance = direct_call(worker, worker.advance, *parts.ADVANCE_SPECS)
-        self._gradient = direct_call(worker, functools.partial(worker.gradient, self._rows), _FLOAT, _FLOAT)
+        self._collect = loop_for(learner, env_batch, learns=False).run
+        self._status = direct_call(config.xla, worker.status)
+        self._advance = direct_call(config.xla, worker.advance, *ADVANCE_SPECS)
+        self._gradient = direct_call(config.xla, functools.partial(worker.gradient, self._rows), _FLOAT, _FLOAT)
         self._no_gradient = np.zeros(self._gradient.concrete.outputs[0].shape, np.float32)
-        self._descend = direct_call(worker, worker.descend, tf.TensorSpec(self._no_gradient.shape))
+        self._descend = direct_call(config.xla, worker.descend, tf.TensorSpec(self._no_gradient.shape))
         self._is_between_rounds = True
 
     def _copy_from_chief(self) -> None:
@@ -83,10 +88,10 @@ class LockstepLoop(Loop):
         return self._cluster.gather(message)
 
     def _own_steps(self) -> int:
-        cluster, config = self._cluster, self._worker.config
-        wanted = min(self._worker.next_round(self._steps), config.steps) - self._steps
+        cluster, config = self._cluster, self._learner.config
+        wanted = min(self._learner.updater.schedule.next_round(self._steps), config.steps) - self._steps
         share = math.ceil(wanted / cluster.size)
-        if self._steps + cluster.size * (share + self._worker.lane_count - 1) <= config.steps:
+        if self._steps + cluster.size * (share + self._learner.collector.num_envs - 1) <= config.steps:
             return share
         return 0 if cluster.rank else wanted  # So the run overshoots its end no more than one process would.
 
@@ -156,15 +161,17 @@ def train(
         raise ConfigError(f"batch_size is {config.batch_size}, which is too few for {cluster.size} workers to share.")
     loops: list[LockstepLoop] = []
 
-    def make_loop(worker: Worker, lanes: Lanes) -> LockstepLoop:
-        loops.append(LockstepLoop(cluster, worker, lanes, on_notice))
+    def make_loop(learner: Learner, env_batch: EnvBatch) -> LockstepLoop:
+        loops.append(LockstepLoop(cluster, learner, env_batch, on_notice))
         return loops[0]
 
     try:
         if cluster.rank == 0:
-            return job.run(env, config, folder, resume, on_report, Worker, make_loop)
-        with contextlib.closing(open_lanes(env, config.num_envs, config.seed)) as lanes:
-            make_loop(Worker(config, lanes.observation_spec, lanes.action_spec, lanes.size), lanes).follow()
+            return job.run(env, config, folder, resume, on_report, make_loop)
+        with contextlib.closing(open_batch(env, config.num_envs, config.seed)) as env_batch:
+            make_loop(
+                builders.learner(config, env_batch.observation_spec, env_batch.action_spec, env_batch.size), env_batch
+            ).follow()
         return None
     except BaseException:
         with contextlib.suppress(ClusterError):  # The first failure is the one to name.

@@ -1,65 +1,37 @@
 """Decides which part this process plays, and starts it. This module does not import TensorFlow."""
 
-import importlib.util
 import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from tfq_policies.config import Config
 from tfq_policies.distributed import addresses, tf_config
-from tfq_policies.errors import ConfigError
-from tfq_policies.training import resuming
-from tfq_policies.training.metrics import Report
-from tfq_policies.training.run_folder import RunFolder
+from tfq_policies.runs import resuming
+from tfq_policies.runs.config import Config
+from tfq_policies.runs.metrics import Report
+from tfq_policies.runs.run_folder import RunFolder
 
 if TYPE_CHECKING:
-    from tfq_policies.environments.lanes import Source
+    from tfq_policies.environments.sources import Source
     from tfq_policies.training.job import Result
-
-
-def require_reverb() -> None:
-    if importlib.util.find_spec("reverb") is None:
-        raise ConfigError(
-            "Actors need Reverb, which needs Linux and TensorFlow 2.15. "
-            "Under Python 3.10, install it with: pip install 'tfq-policies[reverb]'"
-        )
-
-
-def require_consent_to_reverb(expose: bool) -> None:
-    addresses.require_consent("Reverb's server", "read and change the experience and the weights", expose)
 
 
 class Plan:
     """How a run is spread over processes. Making one checks everything that needs no TensorFlow.
 
     Args:
-        actors: Starts a Reverb server and so many actors beside this process, which learns.
-        server: Learns from the Reverb server at this `HOST:PORT`, whose actors are started apart.
         expose: Lets a server that has no authentication listen on every network interface.
         on_notice: Is given news of the other processes.
 
-    With neither `actors` nor `server`, the process joins the cluster in `TF_CONFIG`, if there is one.
+    The process joins the cluster in `TF_CONFIG`, if there is one.
     """
 
     def __init__(
         self,
-        actors: int = 0,
-        server: str | None = None,
         expose: bool = False,
         on_notice: Callable[[str], object] = print,
     ) -> None:
         self._on_notice = on_notice
-        self._actors, self._server, self._membership = actors, server, tf_config.membership()
-        if actors < 0:
-            raise ConfigError(f"actors must be 0 or more, but is {actors}.")
-        if bool(actors) + bool(server) + bool(self._membership) > 1:
-            raise ConfigError("Give only one of --actors, --server and a cluster in TF_CONFIG.")
-        if actors or server:
-            require_reverb()
-        if actors:
-            require_consent_to_reverb(expose)
-        if server:
-            addresses.split(server)
+        self._membership = tf_config.membership()
         if self._membership:
             # To name another machine is to ask for the network.
             is_chosen = expose or self._membership.spans_machines
@@ -83,14 +55,14 @@ class Plan:
 
     def train(
         self,
-        env: "Source",
+        env: Source,
         config: Config | str | os.PathLike[str] | None = None,
         out: str | os.PathLike[str] | None = None,
         *,
         resume: bool = False,
         on_report: Callable[[Report], object] | None = None,
         **settings: Any,
-    ) -> "Result | None":
+    ) -> Result | None:
         """Is `tfq_policies.train`, but returns None on a follower."""
         folder = None if out is None or self.is_follower else RunFolder(out)
         config = resuming.choose_config(env, config, settings, folder, resume and not self.is_follower)
@@ -99,21 +71,11 @@ class Plan:
             from tfq_policies.distributed import cluster, data_parallel
 
             return data_parallel.train(cluster.join(), env, config, folder, resume, on_report, self._on_notice)
-        if self._server:
-            from tfq_policies.distributed import central_learner
-
-            return central_learner.train(self._server, env, config, folder, resume, on_report)
-        if self._actors:
-            from tfq_policies.distributed import one_machine
-
-            return one_machine.train(self._actors, env, config, folder, resume, on_report, self._on_notice)
         from tfq_policies.training import job
 
         return job.run(env, config, folder, resume, on_report)
 
 
-def train(
-    env: "Source", *arguments: Any, actors: int = 0, server: str | None = None, expose: bool = False, **keywords: Any
-) -> "Result | None":
+def train(env: Source, *arguments: Any, expose: bool = False, **keywords: Any) -> Result | None:
     """Is `tfq_policies.train` with the arguments of `Plan` besides. It returns None on a worker that is not chief."""
-    return Plan(actors, server, expose).train(env, *arguments, **keywords)
+    return Plan(expose).train(env, *arguments, **keywords)

@@ -5,17 +5,30 @@ import hashlib
 import numpy as np
 import tensorflow as tf
 
-from tfq_policies.distributed.parts import Collector
+from tfq_policies.core import schedules
 from tfq_policies.replay.prioritized import PrioritizedReplayBuffer
-from tfq_policies.training import assembly, learner
+from tfq_policies.training.learner import Learner
+from tfq_policies.training.updater import first_state
+
+ADVANCE_SPECS = (tf.TensorSpec([], tf.float64), tf.TensorSpec([3], tf.float64))
+"""The arguments of `Worker.advance`."""
 
 
-class Worker(Collector):
-    """Has its own environments, replay and copy of the weights. Its clock counts the steps of all the workers."""
+class Worker:
+    """A learner with its own environments, replay and weights, whose clock counts the steps of all the workers."""
+
+    def __init__(self, learner: Learner) -> None:
+        self._learner, self._updater, self._counters = learner, learner.updater, learner.counters
+        self.agent, self.replay = learner.updater.agent, learner.updater.replay
 
     def shared_variables(self) -> list[tf.Variable]:
         """Returns what a worker takes from the chief before it starts."""
-        return [*self.agent.learned_variables(), *self.preprocessing.variables, self._ledger]
+        return [*self.agent.learned_variables(), *self._learner.policy.preprocessing.variables, self._counters.values]
+
+    def advance(self, steps: tf.Tensor, totals: tf.Tensor) -> tf.Tensor:
+        """Counts the steps and episodes of the other workers, and returns how many updates are due."""
+        self._counters.add(steps=steps, episodes=totals[0], returns=totals[1], lengths=totals[2])
+        return self._updater.catch_up()
 
     def digest(self) -> bytes:
         """Returns a checksum of the trained weights."""
@@ -26,32 +39,34 @@ class Worker(Collector):
         """Returns the clock, whether the replay can be sampled, its smallest probability, and the episode totals."""
         is_prioritized = isinstance(self.replay, PrioritizedReplayBuffer)
         smallest = self.replay.smallest_probability() if is_prioritized else 1.0  # type: ignore[attr-defined]
-        first = [tf.cast(value, tf.float64) for value in (self.clock(), self.replay.can_sample(self._window), smallest)]
-        return tf.concat([first, self.episode_totals()], axis=0)
+        counts, can_sample = self._counters.read(), self.replay.can_sample(self._updater.window)
+        status = (counts.steps, can_sample, smallest, counts.episodes, counts.returns, counts.lengths)
+        return tf.stack([tf.cast(value, tf.float64) for value in status])
 
     def gradient(self, rows: int, share: tf.Tensor, smallest: tf.Tensor) -> tf.Tensor:
-        """Returns the loss and then the flat gradient of a sample of `rows`, scaled to their `share` of the batch.
+        """Returns the loss, TD error and flat gradient of a sample of `rows`, scaled to their `share` of the batch.
 
         `smallest` is the chance of the least likely transition on any worker. Importance weights are relative to it.
         """
-        window, info = self._sample(rows)
+        window, info = self._updater.sample(rows)
         weights = None
         if isinstance(self.replay, PrioritizedReplayBuffer):
-            beta = assembly.scheduled(self.config.priority_beta, self.clock())
+            beta = schedules.at(self._learner.config.priority_beta, self._counters.steps())
             weights = tf.minimum(smallest / (share * info.probabilities), 1.0) ** beta
-        update = self.agent.differentiate(window, weights, learner.first_state(window))
+        update = self.agent.differentiate(window, weights, first_state(window))
         if isinstance(self.replay, PrioritizedReplayBuffer):
             self.replay.update_priorities(info.ids, update.info.extra.td_error)
         variables = self.agent.q_function.network.trainable_weights
         pairs = zip(update.gradients, variables, strict=True)
-        parts = [update.info.loss, *(tf.zeros_like(variable) if part is None else part for part, variable in pairs)]
+        figures = [update.info.loss, tf.reduce_mean(tf.abs(update.info.extra.td_error))]
+        parts = [*figures, *(tf.zeros_like(variable) if part is None else part for part, variable in pairs)]
         return share * tf.concat([tf.reshape(tf.cast(part, tf.float32), [-1]) for part in parts], axis=0)
 
     def descend(self, total: tf.Tensor) -> tf.Tensor:
         """Applies the sum of every worker's `gradient`, and says whether it was finite."""
         variables = self.agent.q_function.network.trainable_weights
-        loss, *parts = tf.split(total, [1, *(variable.shape.num_elements() for variable in variables)])
+        loss, error, *parts = tf.split(total, [1, 1, *(variable.shape.num_elements() for variable in variables)])
         pairs = zip(parts, variables, strict=True)
         gradients = [tf.cast(tf.reshape(part, variable.shape), variable.dtype) for part, variable in pairs]
-        is_finite = self.agent.descend(gradients, tf.math.is_finite(loss[0]))[1]
-        return self._count_update(loss[0], is_finite)
+        _, is_finite, norm = self.agent.descend(gradients, tf.math.is_finite(loss[0]))
+        return self._updater.count(is_finite, loss[0], error[0], norm)

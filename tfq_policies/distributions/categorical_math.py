@@ -9,8 +9,9 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from tfq_policies.core import compilation, masking, randomness
+from tfq_policies.core import masking, randomness
 from tfq_policies.distributions import row_blocks
+from tfq_policies.xla import compilation
 
 _WIDEST_LEVEL = 32
 _NO_WEIGHT = -1000.0  # exp gives 0 from here down, even in float64.

@@ -103,7 +103,7 @@ class MultiActionDistribution(tfd.AutoCompositeTensorDistribution):
     def _flat_leaves(self) -> list[tfd.Distribution]:
         inputs = self._split(self._inputs)
         masks = [None] * len(inputs) if self._mask is None else self._split(self._mask)
-        return list(map(action_leaves.distribution, inputs, tf.nest.flatten(self._action_spec), masks))
+        return list(map(action_leaves.distribution, inputs, tf.nest.flatten(self._action_spec), masks, strict=True))
 
     def _each(self, statistic: Callable[[tfd.Distribution], Any]) -> Nest:
         return self._pack(map(statistic, self._flat_leaves()))
@@ -161,4 +161,4 @@ def _kl_divergence(p: MultiActionDistribution, q: MultiActionDistribution, name:
     if p.event_shape != q.event_shape:
         raise SpecError(f"KL needs actions of one structure and shape, but got {p.event_shape} and {q.event_shape}.")
     with tf.name_scope(name or "kl_multi_action"):
-        return p._total(map(tfd.kl_divergence, p._flat_leaves(), q._flat_leaves()))
+        return p._total(map(tfd.kl_divergence, p._flat_leaves(), q._flat_leaves(), strict=True))

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from tfq_policies.core.compilation import in_xla
+from tfq_policies.xla.compilation import in_xla
 
 _BLOCK_SIZE = 2**20
 _SMALLEST_BLOCK = 2**12

@@ -4,7 +4,7 @@ import abc
 import math
 import reprlib
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -16,12 +16,10 @@ from tfq_policies.errors import EnvironmentFault, TfqError
 
 FIRST, MID, LAST = 0, 1, 2
 IDLE = -1
-"""The step type of a lane that did not move. It repeats its observation, and its action is still to be taken."""
-
-Result = TypeVar("Result")
+"""The step type of an environment that did not move. It repeats its observation, and its action is still to come."""
 
 
-def guarded(doing: str, function: Callable[..., Result], *arguments: Any) -> Result:
+def guarded[Result](doing: str, function: Callable[..., Result], *arguments: Any) -> Result:
     """Calls an environment's own code, and reports what it raises as an `EnvironmentFault`."""
     try:
         return function(*arguments)
@@ -67,32 +65,32 @@ def leaf_reader(spec: tf.TensorSpec, *outer: int) -> Callable[[Any], np.ndarray]
     return read_category
 
 
-def lane_seeds(seed: int | None, size: int) -> list[int | None]:
-    """Returns a seed for each lane. Lane 0 takes `seed` itself; nearby seeds share no lane."""
+def env_seeds(seed: int | None, size: int) -> list[int | None]:
+    """Returns a seed for each environment. Environment 0 takes `seed` itself; nearby seeds share no environment."""
     if seed is None:
         return [None] * size
     return [int(seed), *np.random.SeedSequence(seed).generate_state(size - 1).tolist()]
 
 
 def stack(rows: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:
-    """Returns leaves `[size, ...]` from each lane's own leaves."""
+    """Returns leaves `[size, ...]` from each environment's own leaves."""
     if len(rows) == 1:
         return [leaf[None] for leaf in rows[0]]
     return [np.array(column) for column in zip(*rows, strict=True)]
 
 
-class Lanes(abc.ABC):
+class EnvBatch(abc.ABC):
     """Copies of one environment, stepped together on flat lists of NumPy arrays.
 
     `reset` and `step` return `[step_type, reward, discount, *observation leaves]`, which is a flattened
-    `TimeStep`. Each is a new array `[size, ...]` of its spec's dtype. A lane that returned `LAST`
+    `TimeStep`. Each is a new array `[size, ...]` of its spec's dtype. An environment that returned `LAST`
     (discount 0 if terminated, 1 if truncated) ignores its next action and returns `FIRST`.
     """
 
     observation_spec: Nest
     action_spec: Nest
     tensor_environment: TFEnvironment | None = None
-    """The same lanes as a `TFEnvironment` that compiles under XLA, if the source is a tensor environment."""
+    """The same environments as a `TFEnvironment` that compiles under XLA, if the source is a tensor environment."""
 
     def __init__(self, size: int, seed: int | None, owned: Sequence[Any]) -> None:
         """`seed` serves the first reset, and `owned` are the environments to close."""
@@ -101,7 +99,7 @@ class Lanes(abc.ABC):
         self._owned = list(owned)
 
     def reset(self, seed: int | None = None) -> list[np.ndarray]:
-        """Starts a new episode in every lane. Without a seed, their random streams go on."""
+        """Starts a new episode in every environment. Without a seed, their random streams go on."""
         seed, self._unused_seed = self._unused_seed if seed is None else seed, None
         return guarded("in reset", self._reset, seed)
 
@@ -110,14 +108,14 @@ class Lanes(abc.ABC):
         return guarded("in step", self._step, actions)
 
     def render(self) -> np.ndarray:
-        """Returns an RGB frame `[height, width, 3]` of lane 0."""
+        """Returns an RGB frame `[height, width, 3]` of environment 0."""
         frame = guarded("in render", self._render)
         if np.ndim(frame) != 3:
             raise EnvironmentFault("The environment renders no RGB frame. Make it with render_mode='rgb_array'.")
         return np.array(frame)
 
     def close(self) -> None:
-        """Closes the environments that were made for these lanes, and leaves the caller's open."""
+        """Closes the environments that were made for these environments, and leaves the caller's open."""
         while self._owned:
             guarded("in close", self._owned.pop().close)
 

@@ -13,8 +13,8 @@ from tf_agents.utils import nest_utils
 
 from tfq_policies.core.specs import Nest
 from tfq_policies.environments import registry
-from tfq_policies.environments.lanes import open_lanes
-from tfq_policies.environments.vector_lanes import VectorLanes
+from tfq_policies.environments.sources import open_batch
+from tfq_policies.environments.vector_batch import VectorBatch
 from tfq_policies.errors import EnvironmentFault, SpecError
 
 
@@ -37,14 +37,14 @@ class GymnasiumEnvironment(PyEnvironment):
     def __init__(self, env: gymnasium.Env | VectorEnv) -> None:
         super().__init__()
         self.gymnasium_env = env
-        self._lanes = open_lanes(env)
-        if isinstance(self._lanes, VectorLanes) and self._lanes.may_idle:
+        self._env_batch = open_batch(env)
+        if isinstance(self._env_batch, VectorBatch) and self._env_batch.may_idle:
             raise SpecError(
                 "In its autoreset mode, this vector environment cannot give TF-Agents both the last step of an "
                 "episode and the first of the next. Use NEXT_STEP, or pass it straight to `train`."
             )
-        self._observation_spec = tensor_spec.to_nest_array_spec(self._lanes.observation_spec)
-        self._action_spec = tensor_spec.to_nest_array_spec(self._lanes.action_spec)
+        self._observation_spec = tensor_spec.to_nest_array_spec(self._env_batch.observation_spec)
+        self._action_spec = tensor_spec.to_nest_array_spec(self._env_batch.action_spec)
         self._flat_action_specs = tf.nest.flatten(self._action_spec)
         self._next_seed: int | None = None
 
@@ -54,7 +54,7 @@ class GymnasiumEnvironment(PyEnvironment):
 
     @property
     def batch_size(self) -> int | None:
-        return self._lanes.size if self.batched else None
+        return self._env_batch.size if self.batched else None
 
     def observation_spec(self) -> Nest:
         return self._observation_spec
@@ -75,13 +75,13 @@ class GymnasiumEnvironment(PyEnvironment):
 
     def _reset(self) -> TimeStep:
         seed, self._next_seed = self._next_seed, None
-        return self._time_step(self._lanes.reset(seed))
+        return self._time_step(self._env_batch.reset(seed))
 
     def _step(self, action: Nest) -> TimeStep:
         leaves = nest_utils.flatten_up_to(self._action_spec, action)
         pairs = zip(leaves, self._flat_action_specs, strict=True)
-        actions = [np.asarray(leaf, spec.dtype).reshape(self._lanes.size, *spec.shape) for leaf, spec in pairs]
-        return self._time_step(self._lanes.step(actions))
+        actions = [np.asarray(leaf, spec.dtype).reshape(self._env_batch.size, *spec.shape) for leaf, spec in pairs]
+        return self._time_step(self._env_batch.step(actions))
 
     def _time_step(self, leaves: list[np.ndarray]) -> TimeStep:
         if not self.batched:

@@ -8,8 +8,8 @@ import tensorflow as tf
 from gymnasium import Space
 from gymnasium.spaces import MultiBinary
 
+from tfq_policies.action_values.function_table import FUNCTION
 from tfq_policies.core import specs
-from tfq_policies.core.function_table import FUNCTION
 from tfq_policies.environments import spaces
 from tfq_policies.errors import EnvironmentFault, SpecError
 

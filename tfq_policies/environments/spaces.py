@@ -136,24 +136,24 @@ def action_spec(space: spaces.Space) -> Nest:
 
 
 def action_builder(space: spaces.Space) -> Callable[[Sequence[np.ndarray], Any], Any]:
-    """Returns `build(leaves, lanes)`: the action in `space`'s own form, for one lane or a slice of them."""
+    """Returns `build(leaves, environments)`: the action in `space`'s own form, for one row or a slice of them."""
     positions = {path: position for position, (path, _) in enumerate(leaves(space))}
 
     def builder(part: Any, path: Path) -> Callable[[Sequence[np.ndarray], Any], Any]:
         if isinstance(part, spaces.Dict):
             named = {key: builder(child, (*path, key)) for key, child in part.items()}
-            return lambda actions, lanes: {key: build(actions, lanes) for key, build in named.items()}
+            return lambda actions, rows: {key: build(actions, rows) for key, build in named.items()}
         if isinstance(part, spaces.Tuple):
             ordered = [builder(child, (*path, index)) for index, child in enumerate(part)]
-            return lambda actions, lanes: tuple(build(actions, lanes) for build in ordered)
+            return lambda actions, rows: tuple(build(actions, rows) for build in ordered)
         position, dtype = positions[path], part.dtype
         if isinstance(part, spaces.Discrete):
-            return lambda actions, lanes: (
-                actions[position].item(lanes) if isinstance(lanes, int) else actions[position][lanes].astype(dtype)
+            return lambda actions, rows: (
+                actions[position].item(rows) if isinstance(rows, int) else actions[position][rows].astype(dtype)
             )
         if dtype == np.float64:
             # A bound rounded to float32 can lie just outside the space.
-            return lambda actions, lanes: np.clip(np.array(actions[position][lanes], dtype), part.low, part.high)
-        return lambda actions, lanes: np.array(actions[position][lanes], dtype)
+            return lambda actions, rows: np.clip(np.array(actions[position][rows], dtype), part.low, part.high)
+        return lambda actions, rows: np.array(actions[position][rows], dtype)
 
     return builder(space, ())

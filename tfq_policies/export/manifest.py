@@ -38,7 +38,7 @@ class Manifest:
         (folder / FILE).write_text(self.to_json() + "\n", encoding="utf-8")
 
     @classmethod
-    def read(cls, folder: Path) -> "Manifest":
+    def read(cls, folder: Path) -> Manifest:
         """Returns the manifest of the export in `folder`, or raises `RunFolderError`."""
         if not (folder / FILE).is_file():
             raise RunFolderError(f"{folder} holds no exported policy: {FILE} is missing.")

@@ -13,7 +13,6 @@ from google.protobuf import message
 from tf_agents.policies import tf_policy
 from tf_agents.trajectories import PolicyStep, TimeStep, time_step_spec
 
-from tfq_policies import atomic
 from tfq_policies.core.specs import Nest
 from tfq_policies.errors import RunFolderError, SpecError, cause_of
 from tfq_policies.export import manifest, signature
@@ -21,6 +20,7 @@ from tfq_policies.export.manifest import Manifest
 from tfq_policies.policies import conversion
 from tfq_policies.policies.base import ValuePolicy
 from tfq_policies.policies.compiled import CompiledPolicy
+from tfq_policies.system import atomic
 
 _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 _NO_GRADIENTS = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
@@ -130,7 +130,7 @@ class _ExportedPolicy(ValuePolicy):
         raise SpecError("An exported policy gives actions, but no distribution.")
 
     def _decide(
-        self, time_step: TimeStep, policy_state: Nest, level: None, seed: tf.Tensor | None
+        self, time_step: TimeStep, policy_state: Nest, rate: None, seed: tf.Tensor | None
     ) -> tuple[PolicyStep, Any]:
         description = self._description
         given = dict(zip(description.observation_names, tf.nest.flatten(time_step.observation), strict=True))

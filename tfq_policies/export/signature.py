@@ -52,7 +52,7 @@ def trace(policy: ValuePolicy) -> tuple[tf.types.experimental.ConcreteFunction, 
         policy.is_stochastic,
         policy.jit_compile,
     )
-    inputs, level = input_specs(manifest), tf.get_static_value(policy.level()) if policy.levels else None
+    inputs, rate = input_specs(manifest), tf.get_static_value(policy.rate()) if policy.rates else None
 
     def serve(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
         given = dict(zip(inputs, tensors, strict=True))
@@ -67,7 +67,7 @@ def trace(policy: ValuePolicy) -> tuple[tf.types.experimental.ConcreteFunction, 
             tf.nest.pack_sequence_as(observation_spec, observation),
         )
         state = tf.nest.pack_sequence_as(policy.policy_state_spec, [given[name] for name in named_state])
-        step, value = policy.decide(time_step, state, given.get(SEED), None if level is None else tf.constant(level))
+        step, value = policy.decide(time_step, state, given.get(SEED), None if rate is None else tf.constant(rate))
         outputs = {**_named("action", step.action), **_named("q_values", q_values(value))}
         if named_state:
             outputs.update(zip(named_state, tf.nest.flatten(step.state), strict=True))

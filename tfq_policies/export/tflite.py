@@ -7,10 +7,10 @@ import tensorflow as tf
 from tensorflow.lite.python import convert, schema_py_generated
 from tensorflow.lite.tools import flatbuffer_utils
 
-from tfq_policies import atomic
 from tfq_policies.errors import SpecError
 from tfq_policies.export import saved_model
 from tfq_policies.export.manifest import Manifest
+from tfq_policies.system import atomic
 
 METADATA_NAME = "tfq_policies"
 

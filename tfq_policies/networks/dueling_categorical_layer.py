@@ -7,9 +7,10 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.framework import type_spec_registry
 
-from tfq_policies.core import compilation, masking
+from tfq_policies.core import masking
 from tfq_policies.distributions.dueling_categorical import DuelingCategorical
 from tfq_policies.errors import ConfigError, SpecError
+from tfq_policies.xla import compilation
 
 # A functional model takes a composite output only if its type has a shape and a dtype. TFP generates
 # the type without them, so it gets those of a sample.

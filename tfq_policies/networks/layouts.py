@@ -11,7 +11,6 @@ import numpy as np
 import tensorflow as tf
 import tree
 
-from tfq_policies import structured_exploration  # noqa: F401  Every layout's action value can then be explored.
 from tfq_policies.action_values.base import ActionValue
 from tfq_policies.action_values.binned import BinnedActionValue, index_spec
 from tfq_policies.action_values.discrete import DiscreteActionValue

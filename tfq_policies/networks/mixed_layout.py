@@ -11,8 +11,8 @@ import tensorflow as tf
 from tfq_policies.action_values.arguments import ArgumentValues, FactorisedArgument, MapsByFunction, TabulatedArgument
 from tfq_policies.action_values.discrete import DiscreteActionValue
 from tfq_policies.action_values.function_call import FunctionCallActionValue
+from tfq_policies.action_values.function_table import AVAILABLE_ACTIONS, FUNCTION, PREVIOUS_FUNCTION, FunctionTable
 from tfq_policies.core import specs
-from tfq_policies.core.function_table import AVAILABLE_ACTIONS, FUNCTION, PREVIOUS_FUNCTION, FunctionTable
 from tfq_policies.core.specs import Nest
 from tfq_policies.errors import SpecError
 from tfq_policies.networks.heads import Head, QuadraticHead
@@ -28,7 +28,7 @@ class MixedQValues(NamedTuple):
     structured: Mapping[str, tf.Tensor]
 
 
-def mixed_layout(table: FunctionTable, action_spec: Nest, head: Head) -> "MixedLayout":
+def mixed_layout(table: FunctionTable, action_spec: Nest, head: Head) -> MixedLayout:
     """Returns the layout of a function with its arguments for a dict of specs, and of alternatives for one."""
     if isinstance(head, QuadraticHead) or head.joint or head.bins:
         raise SpecError(f"Spatial and structured heads cannot be joint, binned or quadratic, but got {head}.")

@@ -12,14 +12,14 @@ from tf_agents.specs import tensor_spec
 from tf_agents.utils import nest_utils
 
 from tfq_policies.action_values.arguments import MapsByFunction
+from tfq_policies.action_values.function_table import FUNCTION, FunctionTable
 from tfq_policies.core import masking, specs
-from tfq_policies.core.function_table import FUNCTION, FunctionTable
 from tfq_policies.core.specs import Nest
 from tfq_policies.errors import SpecError
 from tfq_policies.networks.heads import Head, ImplicitQuantileHead, ScalarHead
 from tfq_policies.networks.mixed_layout import AlternativesLayout, Masks, MixedQValues, mixed_layout
 from tfq_policies.networks.q_network import output_layer
-from tfq_policies.networks.surface import Embedding, Surface
+from tfq_policies.networks.spatial_encoder import Embedding, SpatialEncoder
 
 CONVOLUTIONS = ((16, 3, 1), (16, 3, 1))
 HIDDEN = (128,)
@@ -79,7 +79,8 @@ class MixedQNetwork(network.Network):
 
         surfaces, structured = _sorted_entries(specs.split_mask(input_tensor_spec)[0], table)
         self._surfaces = {
-            key: Surface(spec, embedding_size, conv_layer_params or (), activation_fn) for key, spec in surfaces.items()
+            key: SpatialEncoder(spec, embedding_size, conv_layer_params or (), activation_fn)
+            for key, spec in surfaces.items()
         }
         self._context = Embedding(structured, 0, 2 * embedding_size) if tf.nest.flatten(structured) else None
         self._hidden = [tf.keras.layers.Dense(width, activation_fn) for width in fc_layer_params or ()]

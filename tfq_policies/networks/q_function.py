@@ -9,8 +9,8 @@ from tf_agents.networks import network as networks
 from tf_agents.trajectories import StepType
 
 from tfq_policies.action_values.base import ActionValue
+from tfq_policies.action_values.function_table import FunctionTable
 from tfq_policies.core import specs
-from tfq_policies.core.function_table import FunctionTable
 from tfq_policies.core.specs import Nest
 from tfq_policies.errors import SpecError
 from tfq_policies.networks.heads import Head, QuadraticHead, ScalarHead

@@ -13,11 +13,11 @@ from tfq_policies import exploration
 from tfq_policies.action_values.base import ActionValue
 from tfq_policies.action_values.discrete import DiscreteActionValue
 from tfq_policies.core import masking, randomness, specs
-from tfq_policies.core.level import Level, Source
 from tfq_policies.core.specs import Nest
 from tfq_policies.errors import SpecError
 from tfq_policies.policies import bandit_info
 from tfq_policies.policies.base import Evaluation, ValuePolicy
+from tfq_policies.xla.hyperparameter import Hyperparameter, Source
 
 _CONSTRAINTS, _GUMBEL = 1, 2  # Random streams; the arm is drawn from stream 0.
 
@@ -66,7 +66,7 @@ class BoltzmannRewardPredictionPolicy(ValuePolicy, boltzmann_reward_prediction_p
             # `distribution` has no seed for those draws, and XLA would ignore the global one.
             jit_compile=False if draws_to_evaluate else None,
         )
-        self.levels = [Level("temperature", temperature)]
+        self.rates = [Hyperparameter("temperature", temperature)]
 
     def _predict(self, time_step: TimeStep, state: Nest, seed: randomness.Seed) -> tuple[DiscreteActionValue, Nest]:
         splitter, count = self.observation_and_action_constraint_splitter, specs.value_counts(self.action_spec).item()
@@ -113,8 +113,8 @@ class BoltzmannRewardPredictionPolicy(ValuePolicy, boltzmann_reward_prediction_p
         noisy = tf.cast(value.q_values, tf.float32) + scale * gumbel
         return DiscreteActionValue(noisy, mask=value.mask, shift=value.shift, dtype=value.dtype)
 
-    def _explore(self, value: ActionValue, level: tf.Tensor) -> Nest:
-        return exploration.boltzmann(value, level if self._boltzmann_gumbel_exploration_constant is None else 0.0)
+    def _explore(self, value: ActionValue, rate: tf.Tensor) -> Nest:
+        return exploration.boltzmann(value, rate if self._boltzmann_gumbel_exploration_constant is None else 0.0)
 
 
 def _uniform_like(values: tf.Tensor, seed: randomness.Seed, stream: int) -> tf.Tensor:

@@ -7,19 +7,18 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
-from tensorflow.python.saved_model import save_context
 from tf_agents.policies import tf_policy
 from tf_agents.trajectories import PolicyStep, TimeStep, policy_step
 
 from tfq_policies import exploration
 from tfq_policies.action_values.base import ActionValue
 from tfq_policies.core import randomness
-from tfq_policies.core.compilation import compiled
-from tfq_policies.core.level import Level
 from tfq_policies.core.specs import Nest
 from tfq_policies.errors import SpecError
 from tfq_policies.policies import bandit_info
 from tfq_policies.policies.portable import in_tfp_terms
+from tfq_policies.xla import compilation
+from tfq_policies.xla.hyperparameter import Hyperparameter
 
 
 class Evaluation(NamedTuple):
@@ -39,24 +38,28 @@ class ValuePolicy(tf_policy.TFPolicy):
 
     Attributes:
         is_stochastic: Whether actions depend on a seed.
-        levels: The epsilon, or the temperatures, whose product is the level of exploration.
-        is_tempered: Whether that level is a temperature.
+        rates: The epsilon, or the temperatures, whose product is the rate of exploration.
+        is_tempered: Whether that rate is a temperature.
     """
 
     is_stochastic = True
-    levels: Sequence[Level] = ()
+    rates: Sequence[Hyperparameter] = ()
     is_tempered = False
 
     def __init__(self, *args: Any, jit_compile: bool | None, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.jit_compile = jit_compile
         # Partials are not tracked, which keeps these traces out of a SavedModel.
-        self._compiled_act = functools.partial(compiled(self._act, jit_compile))
-        self._compiled_distribute = functools.partial(compiled(self._distribute, jit_compile))
+        self._compiled_act = functools.partial(compilation.compiled(self._act, jit_compile))
+        self._compiled_distribute = functools.partial(compilation.compiled(self._distribute, jit_compile))
 
-    def level(self) -> tf.Tensor | None:
+    def _lookup_dependency(self, name: str, cached_dependencies: Any = None) -> Any:
+        # Format 1 of a checkpoint holds the rates, with any step counter that they follow, under another name.
+        return super()._lookup_dependency("rates" if name == "levels" else name, cached_dependencies)
+
+    def rate(self) -> tf.Tensor | None:
         """Returns the present epsilon or temperature, if the policy has one."""
-        return functools.reduce(operator.mul, (level() for level in self.levels)) if self.levels else None
+        return functools.reduce(operator.mul, (rate() for rate in self.rates)) if self.rates else None
 
     def action_value(self, time_step: TimeStep, policy_state: Nest = ()) -> tuple[ActionValue, Nest]:
         """Returns the action value that the policy acts on, and its next state."""
@@ -66,15 +69,15 @@ class ValuePolicy(tf_policy.TFPolicy):
         return evaluation.value, evaluation.state
 
     def decide(
-        self, time_step: TimeStep, policy_state: Nest, seed: tf.Tensor | None, level: tf.Tensor | None = None
+        self, time_step: TimeStep, policy_state: Nest, seed: tf.Tensor | None, rate: tf.Tensor | None = None
     ) -> tuple[PolicyStep, ActionValue]:
         """Returns what `action` does, and the value behind it, without checks or compilation of its own.
 
         This is for building into a larger graph. `seed` is stateless, or None if the policy is not stochastic.
-        `level` stands in for the policy's own.
+        `rate` stands in for the policy's own.
         """
         state = self._maybe_reset_state(time_step, policy_state)
-        return self._decide(time_step, state, self.level() if level is None else level, seed)
+        return self._decide(time_step, state, self.rate() if rate is None else rate, seed)
 
     def _maybe_reset_state(self, time_step: TimeStep, policy_state: Nest) -> Nest:
         # Stock recognises only the literal `()` as no state.
@@ -86,52 +89,52 @@ class ValuePolicy(tf_policy.TFPolicy):
     def _evaluate(self, time_step: TimeStep, policy_state: Nest, seed: tf.Tensor | None) -> Evaluation:
         """Runs the network, on a state that has been reset where an episode starts."""
 
-    def _explore(self, value: ActionValue, level: tf.Tensor | None) -> Nest:
+    def _explore(self, value: ActionValue, rate: tf.Tensor | None) -> Nest:
         return exploration.boltzmann(value, 1.0)
 
-    def _draw(self, value: ActionValue, level: tf.Tensor | None, seed: tf.Tensor) -> tuple[Nest, tf.Tensor | None]:
+    def _draw(self, value: ActionValue, rate: tf.Tensor | None, seed: tf.Tensor) -> tuple[Nest, tf.Tensor | None]:
         """Returns actions, and which rows took a uniformly random one, if any can."""
-        return exploration.sample(value, self._explore(value, level), seed), None
+        return exploration.sample(value, self._explore(value, rate), seed), None
 
-    def _log_probability(self, value: ActionValue, level: tf.Tensor | None, actions: Nest) -> Nest:
+    def _log_probability(self, value: ActionValue, rate: tf.Tensor | None, actions: Nest) -> Nest:
         """Returns `[...]` for each leaf of the action."""
-        return exploration.log_probability(value, self._explore(value, level), actions, self.action_spec)
+        return exploration.log_probability(value, self._explore(value, rate), actions, self.action_spec)
 
     def _amend_info(self, info: Nest, evaluation: Evaluation, explored: tf.Tensor | None) -> Nest:
         """Returns the info to emit, given the one that describes the action taken."""
         return info
 
     def _decide(
-        self, time_step: TimeStep, policy_state: Nest, level: tf.Tensor | None, seed: tf.Tensor | None
+        self, time_step: TimeStep, policy_state: Nest, rate: tf.Tensor | None, seed: tf.Tensor | None
     ) -> tuple[PolicyStep, ActionValue]:
         evaluation = self._evaluate(time_step, policy_state, seed)
-        actions, explored = self._draw(evaluation.value, level, seed)
+        actions, explored = self._draw(evaluation.value, rate, seed)
         info = bandit_info.with_chosen_arm(evaluation.info, evaluation.arm_features, actions, self.action_spec)
         if self.emit_log_probability:
-            info = policy_step.set_log_probability(info, self._log_probability(evaluation.value, level, actions))
+            info = policy_step.set_log_probability(info, self._log_probability(evaluation.value, rate, actions))
         return PolicyStep(actions, evaluation.state, self._amend_info(info, evaluation, explored)), evaluation.value
 
-    def _act(self, time_step: TimeStep, state: Nest, level: tf.Tensor | None, seed: tf.Tensor | None) -> PolicyStep:
-        return self._decide(time_step, state, level, seed)[0]
+    def _act(self, time_step: TimeStep, state: Nest, rate: tf.Tensor | None, seed: tf.Tensor | None) -> PolicyStep:
+        return self._decide(time_step, state, rate, seed)[0]
 
-    def _distribute(self, time_step: TimeStep, state: Nest, level: tf.Tensor | None) -> PolicyStep:
+    def _distribute(self, time_step: TimeStep, state: Nest, rate: tf.Tensor | None) -> PolicyStep:
         evaluation = self._evaluate(time_step, state, None)
-        return PolicyStep(self._explore(evaluation.value, level), evaluation.state, evaluation.info)
+        return PolicyStep(self._explore(evaluation.value, rate), evaluation.state, evaluation.info)
 
-    # The level and the seed are read outside the compiled call, where Python and TensorFlow's generator can run.
+    # The rate and the seed are read outside the compiled call, where Python and TensorFlow's generator can run.
 
     def _action(self, time_step: TimeStep, policy_state: Nest, seed: randomness.Seed = None) -> PolicyStep:
         act = self._compiled_act if self._compiles() else self._act
         seed = tf.cast(randomness.as_seed(seed), tf.int64) if self.is_stochastic else None
-        return act(time_step, policy_state, self.level(), seed)
+        return act(time_step, policy_state, self.rate(), seed)
 
     def _distribution(self, time_step: TimeStep, policy_state: Nest) -> PolicyStep:
         distribute = self._compiled_distribute if self._compiles() else self._distribute
-        step = distribute(time_step, policy_state, self.level())
-        if save_context.in_save_context():
+        step = distribute(time_step, policy_state, self.rate())
+        if compilation.is_saving():
             return step._replace(action=tf.nest.map_structure(in_tfp_terms, step.action))
         return step
 
     def _compiles(self) -> bool:
         # A saved policy would otherwise compile again for each batch size that it serves.
-        return self.jit_compile is not False and not save_context.in_save_context()
+        return self.jit_compile is not False and not compilation.is_saving()

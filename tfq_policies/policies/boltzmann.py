@@ -5,9 +5,9 @@ from tf_agents.policies import tf_policy
 
 from tfq_policies import exploration
 from tfq_policies.action_values.base import ActionValue
-from tfq_policies.core.level import Level, Source
 from tfq_policies.core.specs import Nest
 from tfq_policies.policies.wrapper import PolicyWrapper
+from tfq_policies.xla.hyperparameter import Hyperparameter, Source
 
 
 class BoltzmannPolicy(PolicyWrapper):
@@ -25,8 +25,8 @@ class BoltzmannPolicy(PolicyWrapper):
     def __init__(self, policy: tf_policy.TFPolicy, temperature: Source | None = 1.0, name: str | None = None) -> None:
         super().__init__(policy, name)
         self._temperature = temperature
-        inner = self._source.levels if self._source.is_tempered else []
-        self.levels = [Level("temperature", 1.0 if temperature is None else temperature), *inner]
+        inner = self._source.rates if self._source.is_tempered else []
+        self.rates = [Hyperparameter("temperature", 1.0 if temperature is None else temperature), *inner]
 
-    def _explore(self, value: ActionValue, level: tf.Tensor) -> Nest:
-        return exploration.boltzmann(value, level)
+    def _explore(self, value: ActionValue, rate: tf.Tensor) -> Nest:
+        return exploration.boltzmann(value, rate)

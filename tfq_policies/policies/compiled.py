@@ -12,12 +12,12 @@ from tf_agents.policies import py_policy, tf_policy
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import PolicyStep, TimeStep
 
-from tfq_policies.core import compilation, randomness, specs
-from tfq_policies.core.direct_call import DirectCall
+from tfq_policies.core import randomness, specs
 from tfq_policies.core.specs import Nest
 from tfq_policies.errors import SpecError
 from tfq_policies.policies import conversion
 from tfq_policies.policies.base import ValuePolicy
+from tfq_policies.xla.direct_call import DirectCall, direct_call
 
 
 class CompiledPolicy(py_policy.PyPolicy):
@@ -39,8 +39,8 @@ class CompiledPolicy(py_policy.PyPolicy):
         self._policy = conversion.replace_stock_wrapper(policy)
         self._is_ours = isinstance(self._policy, ValuePolicy)
         self.takes_seed = self._is_ours and self._policy.is_stochastic
-        levels = self._policy.levels if self._is_ours else ()
-        self._host_levels = list(levels) if any(level.needs_python for level in levels) else []
+        rates = self._policy.rates if self._is_ours else ()
+        self._host_rates = list(rates) if any(rate.needs_python for rate in rates) else []
         self._key = int(randomness.as_seed(None)[0]) if self.takes_seed else 0
         self._draws = itertools.count()
         self._step_leaves = _leaves(self.time_step_spec, "time_step")
@@ -70,8 +70,8 @@ class CompiledPolicy(py_policy.PyPolicy):
         if self.takes_seed:
             stateless = (self._key, next(self._draws)) if seed is None else randomness.as_seed(seed).numpy()
             inputs.append(np.asarray(stateless, np.int64))
-        if self._host_levels:
-            inputs.append(np.asarray(math.prod(level.current() for level in self._host_levels), np.float32))
+        if self._host_rates:
+            inputs.append(np.asarray(math.prod(rate.current() for rate in self._host_rates), np.float32))
 
         key = (len(outer), state_rank, None if self._is_ours else seed)
         call = self._calls.get(key) or self._calls.setdefault(key, self._trace(*key, inputs))
@@ -81,11 +81,11 @@ class CompiledPolicy(py_policy.PyPolicy):
         """Returns the call for time steps and states with so many leading dimensions. `seed` is a stock policy's."""
         policy = self._policy
 
-        def act(time_step: TimeStep, state: Nest, stateless: Nest, level: Nest) -> PolicyStep:
+        def act(time_step: TimeStep, state: Nest, stateless: Nest, rate: Nest) -> PolicyStep:
             time_step = time_step if rank else _each(time_step, lambda leaf: leaf[None])
             state = state if state_rank else _each(state, lambda leaf: leaf[None])
             if self._is_ours:
-                step, _ = policy.decide(time_step, state, *(stateless or [None]), *level)
+                step, _ = policy.decide(time_step, state, *(stateless or [None]), *rate)
             else:
                 step = policy.action(time_step, state, seed)
             action, info = (step.action, step.info) if rank else _each((step.action, step.info), lambda leaf: leaf[0])
@@ -95,13 +95,10 @@ class CompiledPolicy(py_policy.PyPolicy):
             specs.batched(policy.time_step_spec, *[None] * rank),
             specs.batched(policy.policy_state_spec, *[None] * state_rank),
             [tf.TensorSpec([2], tf.int64)] if self.takes_seed else [],
-            [tf.TensorSpec(inputs[-1].shape, tf.float32)] if self._host_levels else [],
+            [tf.TensorSpec(inputs[-1].shape, tf.float32)] if self._host_rates else [],
         )
         jit_compile = policy.jit_compile if self._is_ours else False
-        call = DirectCall(act, input_specs, jit_compile is not False)
-        if jit_compile is None and not compilation.suits_xla(call.concrete):
-            return DirectCall(act, input_specs, jit_compile=False)
-        return call
+        return direct_call("auto" if jit_compile is None else jit_compile, act, *input_specs)
 
 
 def _each(tensors: Nest, function: Callable[[tf.Tensor], tf.Tensor]) -> Nest:
@@ -120,7 +117,7 @@ class _Leaf(NamedTuple):
         try:
             for key in self.path:
                 nest = nest[key]
-        except (LookupError, TypeError):
+        except LookupError, TypeError:
             raise SpecError(f"The policy needs {self.name}, which is missing.") from None
         return nest
 

@@ -9,13 +9,13 @@ from tf_agents.policies import tf_policy
 from tfq_policies import exploration
 from tfq_policies.action_values.base import ActionValue
 from tfq_policies.core import specs
-from tfq_policies.core.level import Level, Source
 from tfq_policies.core.specs import Nest
 from tfq_policies.errors import SpecError
 from tfq_policies.policies import bandit_info
 from tfq_policies.policies.base import Evaluation
 from tfq_policies.policies.greedy import GreedyPolicy
 from tfq_policies.policies.wrapper import PolicyWrapper
+from tfq_policies.xla.hyperparameter import Hyperparameter, Source
 
 
 class EpsilonGreedyPolicy(PolicyWrapper):
@@ -41,7 +41,7 @@ class EpsilonGreedyPolicy(PolicyWrapper):
     ) -> None:
         super().__init__(policy, name)
         self._epsilon = epsilon
-        self.levels = [Level("epsilon", epsilon, maximum=1.0)]
+        self.rates = [Hyperparameter("epsilon", epsilon, maximum=1.0)]
         self._greedy_policy = GreedyPolicy(policy)  # Where a stock policy's checkpoint keeps the network.
         self._restriction = {} if exploration_mask is None else {"allowed": self._allowed(exploration_mask)}
         self.info_fields_to_inherit_from_greedy = info_fields_to_inherit_from_greedy
@@ -53,11 +53,11 @@ class EpsilonGreedyPolicy(PolicyWrapper):
             raise SpecError(f"exploration_mask has shape {allowed.shape}, but the number of actions is {counts}.")
         return allowed
 
-    def _explore(self, value: ActionValue, level: tf.Tensor) -> Nest:
-        return exploration.epsilon_greedy(value, level, **self._restriction)
+    def _explore(self, value: ActionValue, rate: tf.Tensor) -> Nest:
+        return exploration.epsilon_greedy(value, rate, **self._restriction)
 
-    def _draw(self, value: ActionValue, level: tf.Tensor, seed: tf.Tensor) -> tuple[Nest, tf.Tensor]:
-        return exploration.choose(value, level, seed, **self._restriction)
+    def _draw(self, value: ActionValue, rate: tf.Tensor, seed: tf.Tensor) -> tuple[Nest, tf.Tensor]:
+        return exploration.choose(value, rate, seed, **self._restriction)
 
     def _amend_info(self, info: Nest, evaluation: Evaluation, explored: tf.Tensor) -> Nest:
         info = bandit_info.with_uniform_rows(info, explored)

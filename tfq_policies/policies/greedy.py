@@ -13,13 +13,13 @@ class GreedyPolicy(PolicyWrapper):
 
     is_stochastic = False
 
-    def _explore(self, value: ActionValue, level: None) -> Nest:
+    def _explore(self, value: ActionValue, rate: None) -> Nest:
         return exploration.greedy(value)
 
-    def _draw(self, value: ActionValue, level: None, seed: None) -> tuple[Nest, None]:
+    def _draw(self, value: ActionValue, rate: None, seed: None) -> tuple[Nest, None]:
         return value.greedy_actions, None
 
-    def _log_probability(self, value: ActionValue, level: None, actions: Nest) -> Nest:
+    def _log_probability(self, value: ActionValue, rate: None, actions: Nest) -> Nest:
         def certain(action: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:
             return tf.zeros(tf.shape(action)[: action.shape.rank - spec.shape.rank])
 

@@ -8,17 +8,18 @@ import tensorflow as tf
 from tf_agents.networks import network
 from tf_agents.trajectories import TimeStep
 
-from tfq_policies import exploration, structured_exploration
+from tfq_policies import exploration
 from tfq_policies.action_values.function_call import FunctionCallActionValue
+from tfq_policies.action_values.function_table import FUNCTION, FunctionTable
 from tfq_policies.core import randomness
-from tfq_policies.core.compilation import compiled
-from tfq_policies.core.function_table import FUNCTION, FunctionTable
-from tfq_policies.core.level import Level
 from tfq_policies.core.specs import Nest
 from tfq_policies.errors import ConfigError
+from tfq_policies.exploration import structured
 from tfq_policies.networks.heads import Head
 from tfq_policies.networks.q_function import Splitter
 from tfq_policies.policies.q_policy import QPolicy
+from tfq_policies.xla.compilation import compiled
+from tfq_policies.xla.hyperparameter import Hyperparameter
 
 
 class Choice(NamedTuple):
@@ -94,22 +95,22 @@ class MixedQPolicy(QPolicy):
         if epsilon is not None and temperature is not None:
             raise ConfigError(f"Give epsilon or temperature, not both, but they are {epsilon} and {temperature}.")
         if epsilon is None:
-            level = Level("temperature", 1.0 if temperature is None else temperature)
+            rate = Hyperparameter("temperature", 1.0 if temperature is None else temperature)
         else:
-            level = Level("epsilon", epsilon, maximum=1.0)
+            rate = Hyperparameter("epsilon", epsilon, maximum=1.0)
         time_step, seed = tf.nest.map_structure(tf.convert_to_tensor, time_step), randomness.as_seed(seed)
-        return self._compiled_choose(time_step, policy_state, tf.cast(seed, tf.int64), level(), epsilon is None)
+        return self._compiled_choose(time_step, policy_state, tf.cast(seed, tf.int64), rate(), epsilon is None)
 
-    def _choose(self, time_step: TimeStep, state: Nest, seed: tf.Tensor, level: tf.Tensor, is_warm: bool) -> Choice:
+    def _choose(self, time_step: TimeStep, state: Nest, seed: tf.Tensor, rate: tf.Tensor, is_warm: bool) -> Choice:
         value, state = self.action_value(time_step, state)
         rule = exploration.boltzmann if is_warm else exploration.epsilon_greedy
-        distributions = rule(value, level)
+        distributions = rule(value, rate)
         action = exploration.sample(value, distributions, seed)
         logs = exploration.log_probability(value, distributions, action, self.action_spec)
         indices: Nest
         if isinstance(value, FunctionCallActionValue):
             indices = {name: self.function_table.to_index(name, argument) for name, argument in action.items()}
-            distributions = structured_exploration.head_distributions(value, rule, level, indices[FUNCTION])
+            distributions = structured.head_distributions(value, rule, rate, indices[FUNCTION])
         else:
             indices = self.function_table.decode(action, int(self.action_spec.minimum))
         return Choice(action, indices, distributions, tf.add_n(tf.nest.flatten(logs)), state)

@@ -35,7 +35,7 @@ class PreprocessedPolicy(ValuePolicy):
         )
         self._source = source
         self.preprocessing = preprocessing
-        self.is_stochastic, self.levels, self.is_tempered = source.is_stochastic, source.levels, source.is_tempered
+        self.is_stochastic, self.rates, self.is_tempered = source.is_stochastic, source.rates, source.is_tempered
 
     def _get_initial_state(self, batch_size: int | tf.Tensor | None) -> Nest:
         state = super()._get_initial_state(batch_size)
@@ -50,14 +50,14 @@ class PreprocessedPolicy(ValuePolicy):
         evaluation = self._source._evaluate(time_step._replace(observation=observation), policy_state[1], seed)
         return evaluation._replace(state=(memory, evaluation.state) if self.policy_state_spec else ())
 
-    def _explore(self, value: ActionValue, level: tf.Tensor | None) -> Nest:
-        return self._source._explore(value, level)
+    def _explore(self, value: ActionValue, rate: tf.Tensor | None) -> Nest:
+        return self._source._explore(value, rate)
 
-    def _draw(self, value: ActionValue, level: tf.Tensor | None, seed: tf.Tensor) -> tuple[Nest, tf.Tensor | None]:
-        return self._source._draw(value, level, seed)
+    def _draw(self, value: ActionValue, rate: tf.Tensor | None, seed: tf.Tensor) -> tuple[Nest, tf.Tensor | None]:
+        return self._source._draw(value, rate, seed)
 
-    def _log_probability(self, value: ActionValue, level: tf.Tensor | None, actions: Nest) -> Nest:
-        return self._source._log_probability(value, level, actions)
+    def _log_probability(self, value: ActionValue, rate: tf.Tensor | None, actions: Nest) -> Nest:
+        return self._source._log_probability(value, rate, actions)
 
     def _amend_info(self, info: Nest, evaluation: Evaluation, explored: tf.Tensor | None) -> Nest:
         return self._source._amend_info(info, evaluation, explored)

@@ -7,7 +7,7 @@ from tf_agents.networks import network
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import TimeStep
 
-from tfq_policies.core.function_table import FunctionTable
+from tfq_policies.action_values.function_table import FunctionTable
 from tfq_policies.core.specs import Nest
 from tfq_policies.errors import SpecError
 from tfq_policies.networks.heads import Head
@@ -79,7 +79,7 @@ def _check_compatible(action_spec: Nest, network_spec: Nest) -> None:
     if network_spec is None:
         return
     ours, theirs = tf.nest.flatten(action_spec), tf.nest.flatten(tensor_spec.from_spec(network_spec))
-    if len(ours) != len(theirs) or not all(map(tf.TensorSpec.is_compatible_with, ours, theirs)):
+    if len(ours) != len(theirs) or not all(map(tf.TensorSpec.is_compatible_with, ours, theirs, strict=True)):
         raise SpecError(
             f"action_spec must be compatible with q_network.action_spec, but they are {action_spec} and {network_spec}."
         )

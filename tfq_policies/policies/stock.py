@@ -62,7 +62,7 @@ class DistributionAdapter(ValuePolicy):
         masks = [None] * len(leaf_specs) if mask is None else tf.nest.flatten(mask)
         if len(masks) != len(leaf_specs):
             raise SpecError(f"The action has {len(leaf_specs)} leaves, but its mask has {len(masks)}.")
-        leaves = list(map(_Leaf, tf.nest.flatten(step.action), leaf_specs, masks))
+        leaves = list(map(_Leaf, tf.nest.flatten(step.action), leaf_specs, masks, strict=True))
         is_one_categorical = not tf.nest.is_nested(self.action_spec) and leaves[0].is_categorical
         value: Nest
         if is_one_categorical and self.action_spec.shape.rank == 0:
@@ -79,13 +79,13 @@ class DistributionAdapter(ValuePolicy):
             return tf.sequence_mask(observation[bandit_spec_utils.NUM_ACTIONS_FEATURE_KEY], count)
         return None
 
-    def _explore(self, value: Nest, level: None) -> Nest:
+    def _explore(self, value: Nest, rate: None) -> Nest:
         if isinstance(value, _Proposal):
             return value.pack([leaf.distribution for leaf in value.leaves])
-        return super()._explore(value, level)
+        return super()._explore(value, rate)
 
-    def _draw(self, value: Nest, level: None, seed: tf.Tensor) -> tuple[Nest, None]:
-        actions, _ = super()._draw(value, level, seed)
+    def _draw(self, value: Nest, rate: None, seed: tf.Tensor) -> tuple[Nest, None]:
+        actions, _ = super()._draw(value, rate, seed)
         return tf.nest.map_structure(_clip, actions, self.action_spec), None
 
 

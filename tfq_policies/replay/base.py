@@ -12,10 +12,12 @@ from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import Trajectory
 from tf_agents.utils import nest_utils
 
-from tfq_policies.core import compilation, memory, randomness, table
+from tfq_policies.core import randomness
 from tfq_policies.core.specs import Nest
 from tfq_policies.errors import ConfigError, SpecError
 from tfq_policies.replay.frames import Added, Frames
+from tfq_policies.system import memory
+from tfq_policies.xla import compilation, table
 
 _MOST_FRAMES = 2**30
 _BOOKKEEPING_BYTES = 20
@@ -24,7 +26,7 @@ _BOOKKEEPING_BYTES = 20
 class Draw(NamedTuple):
     """Where each of `[B]` samples begins, how likely it was, and its importance weight if beta were 1."""
 
-    lane: tf.Tensor
+    env_index: tf.Tensor
     time: tf.Tensor
     probabilities: tf.Tensor
     weights: tf.Tensor
@@ -85,7 +87,7 @@ class FrameBuffer(replay_buffer.ReplayBuffer):
 
     @property
     def frames(self) -> Frames:
-        """The stored frames, to read by lane and time."""
+        """The stored frames, to read by environment and time."""
         return self._frames
 
     def add(self, items: Nest, active: tf.Tensor) -> None:
@@ -99,8 +101,8 @@ class FrameBuffer(replay_buffer.ReplayBuffer):
 
     def _sample(self, count: int, num_steps: int, seed: tf.Tensor) -> tuple[Nest, Any]:
         draw = self._draw(count, num_steps, seed)
-        frames, times = self._frames.window(draw.lane, draw.time, num_steps)
-        return frames, self._info(times * self._batch_size + draw.lane[:, None], draw)
+        frames, times = self._frames.window(draw.env_index, draw.time, num_steps)
+        return frames, self._info(times * self._batch_size + draw.env_index[:, None], draw)
 
     @abc.abstractmethod
     def can_sample(self, num_steps: int) -> tf.Tensor:
@@ -147,7 +149,9 @@ class FrameBuffer(replay_buffer.ReplayBuffer):
                 raise SpecError(f"A batch of {self._batch_size} items of {spec} cannot have shape {leaf.shape}.")
             return tf.broadcast_to(leaf, [self._batch_size, *spec.shape])
 
-        batch = tf.nest.pack_sequence_as(self.data_spec, list(map(fit, leaves, tf.nest.flatten(self.data_spec))))
+        batch = tf.nest.pack_sequence_as(
+            self.data_spec, list(map(fit, leaves, tf.nest.flatten(self.data_spec), strict=True))
+        )
         self.add(batch, tf.ones([self._batch_size], tf.bool))
         return tf.constant(0)  # The lock is held until there is a result.
 
@@ -211,26 +215,28 @@ class FrameBuffer(replay_buffer.ReplayBuffer):
         sequence_preprocess_fn: None,
         num_parallel_calls: int,
     ) -> tf.data.Dataset:
-        def ids_of(lanes: tf.Tensor) -> tf.data.Dataset:
+        def ids_of(num_envs: tf.Tensor) -> tf.data.Dataset:
             times = tf.data.Dataset.from_tensor_slices(self._common_times())
             if num_steps is not None:
                 whole = self._drop_remainder or sample_batch_size is not None
                 times = times.window(num_steps, self._window_shift).flat_map(lambda w: w.batch(num_steps, whole))
-            return times.map(lambda time: time * self._batch_size + (lanes if num_steps is None else lanes[..., None]))
+            return times.map(
+                lambda time: time * self._batch_size + (num_envs if num_steps is None else num_envs[..., None])
+            )
 
         def read(ids: tf.Tensor) -> tuple[Nest, BufferInfo]:
             return self._frames.read(ids % self._batch_size, ids // self._batch_size), BufferInfo(ids, ())
 
-        lanes = tf.data.Dataset.range(self._batch_size)
-        lanes = lanes if sample_batch_size is None else lanes.batch(sample_batch_size, self._drop_remainder)
-        return lanes.flat_map(ids_of).map(read, num_parallel_calls)
+        num_envs = tf.data.Dataset.range(self._batch_size)
+        num_envs = num_envs if sample_batch_size is None else num_envs.batch(sample_batch_size, self._drop_remainder)
+        return num_envs.flat_map(ids_of).map(read, num_parallel_calls)
 
     def gather_all(self) -> Nest:
         """Returns every frame, `[batch_size, T]`, oldest first."""
         return self._gather_all()
 
     def _gather_all(self) -> Nest:
-        return self._frames.read(self._frames.every_lane()[:, None], self._common_times()[None])
+        return self._frames.read(self._frames.env_indices()[:, None], self._common_times()[None])
 
     def _clear(self) -> None:
         self._frames.clear()

@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfq_policies.core.compilation import settled
-from tfq_policies.core.level import Level, Source
 from tfq_policies.errors import ConfigError, SpecError
 from tfq_policies.replay.base import Draw, FrameBuffer
 from tfq_policies.replay.frames import Added
 from tfq_policies.replay.priority_tree import PriorityTree
+from tfq_policies.xla.compilation import barrier
+from tfq_policies.xla.hyperparameter import Hyperparameter, Source
 
 # Keeps every priority drawable, and their sum finite.
 _SMALLEST_PRIORITY, _LARGEST_PRIORITY = 1e-30, 1e27
@@ -48,22 +48,22 @@ class PrioritizedReplayBuffer(FrameBuffer):
             if isinstance(value, int | float) and not 0 <= value <= 1:
                 raise ConfigError(f"{name} must be between 0 and 1, but is {value}.")
         super().__init__(*args, **kwargs)
-        self._alpha, self._beta, self._epsilon = alpha, Level("beta", beta, maximum=1), epsilon
+        self._alpha, self._beta, self._epsilon = alpha, Hyperparameter("beta", beta, maximum=1), epsilon
         with tf.device(self.device), tf.init_scope():
             self._tree = PriorityTree(self.capacity + self._batch_size)
             self._largest = tf.Variable(1.0, False, name="largest_priority")
 
     def _note(self, added: Added, active: tf.Tensor) -> None:
-        frames, lane, time = self._frames, self._frames.every_lane(), added.before.frames
+        frames, env_index, time = self._frames, self._frames.env_indices(), added.before.frames
         if not frames.has_episodes:
-            self._tree.set(frames.slot(lane, time, active), tf.where(active, self._largest, 0.0))
+            self._tree.set(frames.slot(env_index, time, active), tf.where(active, self._largest, 0.0))
             return
         # The new frame has no successor yet, and the one whose stack it overwrote can no longer be served.
         changes = [(time - 1, added.follows_start, self._largest), (time, active, 0.0)]
         if frames.frame_stack > 1:
             broken = time + frames.frame_stack - 1
             changes.append((broken, active & (broken >= frames.length), 0.0))
-        slots = [frames.slot(lane, at, applies) for at, applies, _ in changes]
+        slots = [frames.slot(env_index, at, applies) for at, applies, _ in changes]
         priorities = [tf.where(applies, priority, 0.0) for _, applies, priority in changes]
         self._tree.set(tf.concat(slots, axis=0), tf.concat(priorities, axis=0))
 
@@ -78,10 +78,10 @@ class PrioritizedReplayBuffer(FrameBuffer):
         if num_steps > 1 and not self._frames.has_episodes:
             raise SpecError("A prioritized replay serves windows only if its data_spec is a Trajectory.")
         slots, priorities = self._tree.draw(count, seed)
-        lane = tf.cast(slots // self._max_length, tf.int64)
-        newest = tf.gather(self._frames.cursors.frames, lane) - 1
+        env_index = tf.cast(slots // self._max_length, tf.int64)
+        newest = tf.gather(self._frames.cursors.frames, env_index) - 1
         time = newest - (newest - tf.cast(slots, tf.int64)) % self._max_length
-        return Draw(lane, time, priorities / self._tree.total, self._tree.smallest / priorities)
+        return Draw(env_index, time, priorities / self._tree.total, self._tree.smallest / priorities)
 
     def _info(self, ids: tf.Tensor, draw: Draw) -> PrioritizedInfo:
         return PrioritizedInfo(ids, draw.probabilities, draw.weights)
@@ -104,13 +104,13 @@ class PrioritizedReplayBuffer(FrameBuffer):
     def _reprioritize(self, ids: tf.Tensor, errors: tf.Tensor) -> tf.Tensor:
         ids = ids[:, 0] if ids.shape.rank == 2 else tf.reshape(ids, [-1])
         errors = tf.reduce_max(tf.reshape(tf.abs(errors), [tf.size(ids), -1]), axis=1)
-        lane, time = ids % self._batch_size, ids // self._batch_size
-        frames = tf.gather(self._frames.cursors.frames, lane)
-        is_drawable = self._tree.get(self._frames.slot(lane, time)) > 0
+        env_index, time = ids % self._batch_size, ids // self._batch_size
+        frames = tf.gather(self._frames.cursors.frames, env_index)
+        is_drawable = self._tree.get(self._frames.slot(env_index, time)) > 0
         applies = tf.math.is_finite(errors) & is_drawable & (time >= self._frames.oldest(frames)) & (time < frames)
         priorities = tf.clip_by_value((errors + self._epsilon) ** self._alpha, _SMALLEST_PRIORITY, _LARGEST_PRIORITY)
         priorities = tf.where(applies, priorities, 0.0)
-        self._tree.set(settled(self._frames.slot(lane, time, applies)), priorities)
+        self._tree.set(barrier(self._frames.slot(env_index, time, applies)), priorities)
         return self._largest.assign(tf.maximum(self._largest, tf.reduce_max(priorities))).read_value()
 
     def _clear(self) -> None:

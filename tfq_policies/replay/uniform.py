@@ -4,9 +4,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfq_policies.core import compilation, randomness, table
+from tfq_policies.core import randomness
 from tfq_policies.replay.base import Draw, FrameBuffer
 from tfq_policies.replay.frames import Added
+from tfq_policies.xla import compilation, table
 
 
 class UniformReplayBuffer(FrameBuffer):
@@ -14,16 +15,16 @@ class UniformReplayBuffer(FrameBuffer):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        # For each lane, a ring of the times of its starts, modulo 2**32.
+        # For each environment, a ring of the times of its starts, modulo 2**32.
         with tf.device(self.device), tf.init_scope():
             self._starts = tf.Variable(tf.zeros([self.capacity + self._batch_size], tf.int32), False, name="starts")
 
     def _note(self, added: Added, active: tf.Tensor) -> None:
-        slots = self._frames.slot(self._frames.every_lane(), added.before.starts, added.follows_start)
+        slots = self._frames.slot(self._frames.env_indices(), added.before.starts, added.follows_start)
         table.put(self._starts, slots, tf.cast(added.before.frames - 1, tf.int32))
 
     def _choices(self, num_steps: int) -> tuple[tf.Tensor, tf.Tensor]:
-        """Returns each lane's first choice and their number: of frames for one step, and otherwise of starts."""
+        """Returns each environment's first choice and their number: of frames for one step, and otherwise of starts."""
         frames = self._frames.cursors.frames
         first = self._frames.oldest(frames)
         end = tf.maximum(frames - num_steps + 1, first)
@@ -37,12 +38,12 @@ class UniformReplayBuffer(FrameBuffer):
     def _draw(self, count: int, num_steps: int, seed: tf.Tensor) -> Draw:
         first, sizes = self._choices(num_steps)
         total = tf.reduce_sum(sizes)
-        place = tf.cast(compilation.settled(randomness.integers([count], seed, total)), tf.int64)
+        place = tf.cast(compilation.barrier(randomness.integers([count], seed, total)), tf.int64)
         ends = tf.cumsum(sizes)
-        lane = tf.reduce_sum(tf.cast(place[:, None] >= ends[:-1], tf.int64), axis=1)
-        time = place + tf.gather(first + sizes - ends, lane)
+        env_index = tf.reduce_sum(tf.cast(place[:, None] >= ends[:-1], tf.int64), axis=1)
+        time = place + tf.gather(first + sizes - ends, env_index)
         if num_steps > 1:
-            frames = tf.gather(self._frames.cursors.frames, lane)
-            ago = tf.cast(frames, tf.int32) - tf.gather(self._starts, self._frames.slot(lane, time))
+            frames = tf.gather(self._frames.cursors.frames, env_index)
+            ago = tf.cast(frames, tf.int32) - tf.gather(self._starts, self._frames.slot(env_index, time))
             time = frames - tf.cast(ago, tf.int64)
-        return Draw(lane, time, tf.fill([count], 1 / tf.cast(total, tf.float32)), tf.ones([count]))
+        return Draw(env_index, time, tf.fill([count], 1 / tf.cast(total, tf.float32)), tf.ones([count]))

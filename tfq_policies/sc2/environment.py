@@ -8,8 +8,8 @@ from tf_agents.environments import PyEnvironment
 from tf_agents.specs import BoundedTensorSpec, tensor_spec
 from tf_agents.trajectories import StepType, TimeStep
 
+from tfq_policies.action_values.function_table import FUNCTION, PREVIOUS_FUNCTION
 from tfq_policies.core import specs
-from tfq_policies.core.function_table import FUNCTION, PREVIOUS_FUNCTION
 from tfq_policies.core.specs import Nest
 from tfq_policies.errors import SpecError
 from tfq_policies.sc2.interface import Interface

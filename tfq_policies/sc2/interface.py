@@ -8,7 +8,7 @@ import tensorflow as tf
 from pysc2.lib import actions, features
 from tf_agents.specs import BoundedTensorSpec
 
-from tfq_policies.core.function_table import AVAILABLE_ACTIONS, FUNCTION, FunctionTable
+from tfq_policies.action_values.function_table import AVAILABLE_ACTIONS, FUNCTION, FunctionTable
 from tfq_policies.core.specs import Kind, Nest
 from tfq_policies.errors import SpecError
 

@@ -9,20 +9,21 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tfq_policies.environments.base import FIRST, IDLE, LAST, Lanes
-from tfq_policies.environments.lanes import Source, open_lanes
+from tfq_policies.environments.base import FIRST, IDLE, LAST, EnvBatch
 from tfq_policies.environments.registry import TENSOR_ENVIRONMENTS
+from tfq_policies.environments.sources import Source, open_batch
 from tfq_policies.environments.tensor.base import TensorEnvironment
 from tfq_policies.errors import ConfigError, EnvironmentFault, SpecError
 from tfq_policies.export.saved_model import load_policy
-from tfq_policies.training import players, run_folder
-from tfq_policies.training.players import Player, Policy
+from tfq_policies.runs import run_folder
+from tfq_policies.training import policy_runner
+from tfq_policies.training.policy_runner import Policy, PolicyRunner
 
 MAX_EPISODE_STEPS = 10_000
 
 # With this many, the environments cost more than the call to the policy that they share.
-_MOST_PYTHON_LANES = 10
-_MOST_TENSOR_LANES = 1024
+_MOST_PYTHON_ENVS = 10
+_MOST_TENSOR_ENVS = 1024
 _EVALUATION_STREAM = 0x6576616C
 
 
@@ -51,49 +52,49 @@ class Evaluation:
         return f"Evaluation(mean={self.mean:g}, std={self.std:g}, count={self.count}, cut_short={self.cut_short})"
 
 
-def lanes_for(policy: Policy, env: Source, episodes: int) -> Lanes:
-    """Opens as many lanes as make an evaluation cheapest."""
+def batch_for(policy: Policy, env: Source, episodes: int) -> EnvBatch:
+    """Opens as many environments as make an evaluation cheapest."""
     is_tensor = isinstance(env, TensorEnvironment) or (isinstance(env, str) and env in TENSOR_ENVIRONMENTS)
-    most = _MOST_TENSOR_LANES if is_tensor else _MOST_PYTHON_LANES
-    rounds = math.ceil(episodes / most) if players.takes_batches(policy) else episodes
-    return open_lanes(env, math.ceil(episodes / rounds))
+    most = _MOST_TENSOR_ENVS if is_tensor else _MOST_PYTHON_ENVS
+    rounds = math.ceil(episodes / most) if policy_runner.takes_batches(policy) else episodes
+    return open_batch(env, math.ceil(episodes / rounds))
 
 
 class Evaluator:
     """Plays the same seeded episodes on each call, with the policy's weights as they are then.
 
-    The lanes play in rounds of one episode each, so short episodes are not favoured.
+    The environments play in rounds of one episode each, so short episodes are not favoured.
     """
 
     def __init__(
-        self, policy: Policy, lanes: Lanes, episodes: int, seed: int, max_episode_steps: int = MAX_EPISODE_STEPS
+        self, policy: Policy, env_batch: EnvBatch, episodes: int, seed: int, max_episode_steps: int = MAX_EPISODE_STEPS
     ) -> None:
-        self.lanes = lanes
-        self._player = Player(policy, lanes)
+        self.env_batch = env_batch
+        self._player = PolicyRunner(policy, env_batch)
         self._episodes, self._seed, self._max_episode_steps = episodes, seed, max_episode_steps
 
     def __call__(self, on_step: Callable[[], None] = lambda: None) -> Evaluation:
-        """`on_step` is called after each reset and step of the lanes."""
+        """`on_step` is called after each reset and step of the environments."""
         # Its own stream keeps these episodes apart from those of a training run with the same seed.
         seeds = np.random.default_rng([self._seed, _EVALUATION_STREAM])
         rounds = [
-            self._play(int(seeds.integers(2**31)), min(self.lanes.size, self._episodes - played), on_step)
-            for played in range(0, self._episodes, self.lanes.size)
+            self._play(int(seeds.integers(2**31)), min(self.env_batch.size, self._episodes - played), on_step)
+            for played in range(0, self._episodes, self.env_batch.size)
         ]
         returns, lengths, unfinished = map(np.concatenate, zip(*rounds, strict=True))
         return Evaluation(tuple(returns.tolist()), tuple(lengths.tolist()), int(unfinished.sum()))
 
     def _play(self, seed: int, count: int, on_step: Callable[[], None]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Returns the return and length of an episode in each of the first `count` lanes, and if it was cut short."""
-        size = self.lanes.size
+        """Returns the return and length of an episode in each of the first `count` copies, and if it was cut short."""
+        size = self.env_batch.size
         returns, lengths, ended = np.zeros(size), np.zeros(size, np.int64), np.arange(size) >= count
         self._player.start(seed)
-        step = self.lanes.reset(seed)
+        step = self.env_batch.reset(seed)
         on_step()
         while (playing := ~ended & (lengths < self._max_episode_steps)).any():
             if not all(np.isfinite(leaf).all() for leaf in step[3:] if leaf.dtype.kind == "f"):
                 raise EnvironmentFault("In evaluation, the environment gave an observation that is NaN or infinite.")
-            step = self.lanes.step(self._player(step))
+            step = self.env_batch.step(self._player(step))
             moved = playing & (step[0] != IDLE) & (step[0] != FIRST)
             np.add(returns, step[1], out=returns, where=moved)
             lengths += moved
@@ -133,5 +134,5 @@ def evaluate(
         raise SpecError(f"evaluate needs a TFPolicy, a PyPolicy or a folder, but got a {type(policy).__name__}.")
     if env is None:
         raise ConfigError("Give the environment to evaluate the policy on.")
-    with contextlib.closing(lanes_for(policy, env, episodes)) as lanes:
-        return Evaluator(policy, lanes, episodes, seed, max_episode_steps)()
+    with contextlib.closing(batch_for(policy, env, episodes)) as env_batch:
+        return Evaluator(policy, env_batch, episodes, seed, max_episode_steps)()

@@ -27,7 +27,7 @@ class Interruption:
         self._first_at = 0.0
         self._handlers: dict[int, Any] = {}
 
-    def __enter__(self) -> "Interruption":
+    def __enter__(self) -> Interruption:
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
                 self._handlers[number] = signal.signal(number, self._receive) or signal.SIG_DFL

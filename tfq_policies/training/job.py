@@ -11,18 +11,19 @@ from typing import Any
 import numpy as np
 from tf_agents.policies import tf_policy
 
-from tfq_policies.config import Config
-from tfq_policies.environments.lanes import Lanes, Source, can_copy, open_lanes
+from tfq_policies.environments.sources import EnvBatch, Source, can_copy, open_batch
 from tfq_policies.errors import ClusterError, DivergenceError, EnvironmentFault, RunFolderError
-from tfq_policies.training import evaluation, resuming
-from tfq_policies.training.archive import Archive, FolderArchive
+from tfq_policies.runs import resuming
+from tfq_policies.runs.config import Config
+from tfq_policies.runs.metrics import Report
+from tfq_policies.runs.run_folder import RunFolder
+from tfq_policies.training import builders, evaluation
 from tfq_policies.training.best_policy import BestPolicy
 from tfq_policies.training.evaluation import Evaluator
 from tfq_policies.training.interruption import Interruption, Slices
 from tfq_policies.training.learner import Learner
 from tfq_policies.training.loops import HostLoop, Loop, loop_for
-from tfq_policies.training.metrics import Report
-from tfq_policies.training.run_folder import RunFolder
+from tfq_policies.training.run_writer import FolderWriter, RunWriter
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,34 +78,33 @@ def run(
     folder: RunFolder | None,
     resume: bool,
     on_report: Callable[[Report], object] | None,
-    make_learner: Callable[..., Learner] = Learner,
     make_loop: Callable[..., Loop] = loop_for,
 ) -> Result:
-    """Is `train` once the settings are chosen. A distributed run brings a learner and a loop of its own."""
+    """Is `train` once the settings are chosen. A distributed run brings a loop of its own."""
     with contextlib.ExitStack() as stack:
-        lanes = stack.enter_context(contextlib.closing(open_lanes(env, config.num_envs, config.seed)))
-        learner = make_learner(config, lanes.observation_spec, lanes.action_spec, lanes.size)
+        env_batch = stack.enter_context(contextlib.closing(open_batch(env, config.num_envs, config.seed)))
+        learner = builders.learner(config, env_batch.observation_spec, env_batch.action_spec, env_batch.size)
         best = BestPolicy(learner.policy)
-        evaluator = _evaluator(env, learner, lanes, stack) if config.eval_steps else None
-        archive = FolderArchive(folder, learner, best, lanes) if folder else Archive()
-        stack.callback(archive.close)
-        job = Job(learner, lanes, evaluator, best, archive, on_report, resume, make_loop)
-        archive.begin(env if isinstance(env, str) else None)
+        evaluator = _evaluator(env, learner, env_batch, stack) if config.eval_steps else None
+        writer = FolderWriter(folder, learner, best, env_batch) if folder else RunWriter()
+        stack.callback(writer.close)
+        job = Job(learner, env_batch, evaluator, best, writer, on_report, resume, make_loop)
+        writer.begin(env if isinstance(env, str) else None)
         job.run()
     best.load()
     path = folder.path if folder else None
     return Result(learner.policy, job.steps, job.seconds, best.mean_return, best.steps, path, config)
 
 
-def _evaluator(env: Source, learner: Learner, lanes: Lanes, stack: contextlib.ExitStack) -> Evaluator:
+def _evaluator(env: Source, learner: Learner, env_batch: EnvBatch, stack: contextlib.ExitStack) -> Evaluator:
     """Evaluates on environments of its own if it can, and otherwise borrows the training's."""
     config = learner.config
-    source = env if lanes.tensor_environment is None else lanes.tensor_environment.task
+    source = env if env_batch.tensor_environment is None else env_batch.tensor_environment.task
     if can_copy(source):
         # Asking for two exposes a function that hands out the training's environment again.
-        lanes = evaluation.lanes_for(learner.policy, source, max(config.eval_episodes, 2))
-        stack.callback(lanes.close)
-    return Evaluator(learner.policy, lanes, config.eval_episodes, config.seed)
+        env_batch = evaluation.batch_for(learner.policy, source, max(config.eval_episodes, 2))
+        stack.callback(env_batch.close)
+    return Evaluator(learner.policy, env_batch, config.eval_episodes, config.seed)
 
 
 class Job:
@@ -113,20 +113,20 @@ class Job:
     def __init__(
         self,
         learner: Learner,
-        lanes: Lanes,
+        env_batch: EnvBatch,
         evaluator: Evaluator | None,
         best: BestPolicy,
-        archive: Archive,
+        writer: RunWriter,
         on_report: Callable[[Report], object] | None = None,
         resume: bool = False,
         make_loop: Callable[..., Loop] = loop_for,
     ) -> None:
-        self._learner, self._lanes, self._evaluator, self._best = learner, lanes, evaluator, best
-        self._archive, self._on_report, self._config = archive, on_report, learner.config
-        note = archive.restore() if resume else None
+        self._learner, self._env_batch, self._evaluator, self._best = learner, env_batch, evaluator, best
+        self._writer, self._on_report, self._config = writer, on_report, learner.config
+        note = writer.restore() if resume else None
         self.steps = self._saved_steps = note.steps if note else 0
         self._reported_steps = note.reported_steps if note else 0
-        self._loop = make_loop(learner, lanes)
+        self._loop = make_loop(learner, env_batch)
         if note:
             self._start_new_episodes()
         self._interruption = Interruption()
@@ -143,7 +143,7 @@ class Job:
                 self._train()
                 self._finish()
                 self._loop.finish()
-            except (KeyboardInterrupt, ClusterError):
+            except KeyboardInterrupt, ClusterError:
                 self._save()
                 raise
             except (EnvironmentFault, DivergenceError) as fault:
@@ -173,10 +173,10 @@ class Job:
         """Reports the last step. What a longer run would not do here stays out of the checkpoint."""
         if self._is_due(self._config.eval_steps or self._config.report_steps):
             self._report(evaluate=True)
-        self._archive.checkpoint(self.steps, self._reported_steps, self.seconds)
+        self._writer.checkpoint(self.steps, self._reported_steps, self.seconds)
         if self._reported_steps < self.steps:
             self._report(evaluate=True)
-        self._archive.export(self.steps)
+        self._writer.export(self.steps)
 
     def _is_due(self, period: int, since: int | None = None) -> bool:
         """Says whether the clock has passed a multiple of `period`, by default since the last report."""
@@ -193,40 +193,39 @@ class Job:
             result = self._evaluator(self._interruption.check)
             scores = {"eval_return": result.mean, "eval_std": result.std, "eval_cut_short": result.cut_short}
             self._best.consider(result.mean, self.steps)
-            if self._evaluator.lanes is self._lanes:
+            if self._evaluator.env_batch is self._env_batch:
                 self._start_new_episodes()
         means: dict[str, Any] = self._learner.take_statistics()
-        means["episode_return"] = means.pop("return")
-        updates = int(self._learner.agent.update_count.numpy())
+        updates = int(self._learner.updater.agent.update_count.numpy())
         report = Report(self.steps, updates, round(self.seconds, 3), speed, **means, **scores)
-        self._archive.add(report)
+        self._writer.add(report)
         self._reported_steps, self._lap = self.steps, (self.steps, self.seconds)
         try:
             if self._on_report:
                 self._on_report(report)
-        except (Exception, SystemExit):
+        except Exception, SystemExit:
             self._save()
             raise
 
     def _start_new_episodes(self) -> None:
         """Gives a Python environment, whose state is lost, a seed that repeats none of the run's episodes."""
         if isinstance(self._loop, HostLoop):
-            self._lanes.reset(int(np.random.default_rng([self._config.seed, self.steps]).integers(2**31)))
+            self._env_batch.reset(int(np.random.default_rng([self._config.seed, self.steps]).integers(2**31)))
             self._loop.restart()
 
     def _save(self) -> None:
-        self.steps = self._saved_steps = int(self._learner.clock())
+        self.steps = self._saved_steps = int(self._learner.counters.steps())
         try:
-            self._archive.checkpoint(self.steps, self._reported_steps, self.seconds)
+            self._writer.checkpoint(self.steps, self._reported_steps, self.seconds)
         except RunFolderError:
             with contextlib.suppress(RunFolderError):  # An export is far smaller, and may still fit.
-                self._archive.export(self.steps)
+                self._writer.export(self.steps)
             raise
-        self._archive.export(self.steps)
+        self._writer.export(self.steps)
 
     def _rescue(self, fault: Exception) -> None:
         """Keeps what is sound. Diverged weights are not, nor is the state of a tensor environment that failed."""
         if isinstance(fault, EnvironmentFault) and isinstance(self._loop, HostLoop):
             self._save()
         elif self._best.steps is not None:
-            self._archive.export(self.steps)
+            self._writer.export(self.steps)

@@ -1,61 +1,58 @@
 """The two ways to drive a learner: from Python a step at a time, or inside one XLA loop."""
 
 import abc
-import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
 import tensorflow as tf
 from tf_agents.environments import TFEnvironment
 
-from tfq_policies.core import compilation, specs
-from tfq_policies.core.direct_call import DirectCall
+from tfq_policies.core import specs
 from tfq_policies.core.specs import Nest
-from tfq_policies.environments.base import Lanes
+from tfq_policies.environments.base import EnvBatch
 from tfq_policies.training import faults
-from tfq_policies.training.learner import Learner, Tick
+from tfq_policies.training.collector import Acted, Collector
+from tfq_policies.training.learner import Learner
+from tfq_policies.training.updater import Updater
+from tfq_policies.xla.direct_call import DirectCall, Xla, direct_call
 
-# With fewer ticks than this in a round, a second trace that cannot learn would not repay its compilation.
-_TICKS_WORTH_A_TRACE = 4
-
-
-def direct_call(learner: Learner, function: Callable[..., Nest], *input_specs: Nest) -> DirectCall:
-    """Traces `function`, for XLA if the config and the network allow."""
-    call = DirectCall(function, input_specs, jit_compile=learner.config.xla is not False)
-    if learner.config.xla == "auto" and not compilation.suits_xla(call.concrete):
-        return DirectCall(function, input_specs, jit_compile=False)
-    return call
+# With fewer calls than this in a round, a second trace that cannot learn would not repay its compilation.
+_CALLS_WORTH_A_TRACE = 4
 
 
-class HostTicker:
-    """Calls `Learner.tick` on a flattened time step of NumPy arrays, and raises its faults.
+class HostStep:
+    """Takes one compiled step of `collector`, and of `updater` if there is one, on NumPy arrays, and raises its faults.
 
     Attributes:
-        steps: The learner's clock after the latest tick.
+        steps: The clock after the latest call.
     """
 
-    def __init__(self, learner: Learner, extras: Callable[[Tick], Nest] = lambda _: ()) -> None:
-        def tick(may_learn: bool, time_step: Nest) -> Nest:
-            result = learner.tick(time_step, may_learn)
-            return tf.stack([result.steps, result.fault]), result.action, extras(result)
+    def __init__(
+        self, collector: Collector, updater: Updater | None, xla: Xla, extras: Callable[[Acted], Nest] = lambda _: ()
+    ) -> None:
+        def traced(learn: Callable[[], tf.Tensor] | None) -> DirectCall:
+            def step(time_step: Nest) -> Nest:
+                acted = collector.step(time_step, learn)
+                return tf.stack([acted.steps, acted.fault]), acted.action, extras(acted)
 
-        spec = specs.batched(learner.policy.time_step_spec, learner.lane_count)
-        self._learner = learner
-        self._learning = self._acting = direct_call(learner, functools.partial(tick, True), spec)
-        if learner.config.steps_per_round >= _TICKS_WORTH_A_TRACE * learner.lane_count:
-            self._acting = direct_call(learner, functools.partial(tick, False), spec)
-        self.steps = int(learner.clock())
+            return direct_call(xla, step, specs.batched(collector.time_step_spec, collector.num_envs))
+
+        self._num_envs, self._schedule = collector.num_envs, updater and updater.schedule
+        self._learning = self._acting = traced(updater.learn if updater else None)
+        if updater and updater.schedule.steps_per_round >= _CALLS_WORTH_A_TRACE * collector.num_envs:
+            self._acting = traced(None)
+        self.steps = int(collector.counters.steps())
         self._learns_from = 0
 
     def __call__(self, time_step: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Returns the flattened actions, then the extras."""
+        """Takes a flattened time step. Returns the flattened actions, then the extras."""
         may_learn = self.steps >= self._learns_from
         status, *outputs = (self._learning if may_learn else self._acting)(time_step)
         self.steps, fault = status.tolist()
         if fault:
             faults.report(fault, self.steps)
-        if may_learn:
-            self._learns_from = self._learner.next_round(self.steps) - self._learner.lane_count
+        if may_learn and self._schedule:
+            self._learns_from = self._schedule.next_round(self.steps) - self._num_envs
         return outputs
 
 
@@ -64,7 +61,7 @@ class Loop(abc.ABC):
 
     @abc.abstractmethod
     def run(self, until: int) -> int:
-        """Trains until the clock reaches `until`, which several lanes may overshoot, and returns the clock.
+        """Trains until the clock reaches `until`, which several environments may overshoot, and returns the clock.
 
         How a run is divided between calls does not change its result.
 
@@ -80,9 +77,9 @@ class Loop(abc.ABC):
 class HostLoop(Loop):
     """Steps a Python environment between compiled calls. It begins with new episodes."""
 
-    def __init__(self, learner: Learner, lanes: Lanes) -> None:
-        self._lanes = lanes
-        self._tick = HostTicker(learner)
+    def __init__(self, collector: Collector, updater: Updater | None, env_batch: EnvBatch, xla: Xla) -> None:
+        self._env_batch = env_batch
+        self._step = HostStep(collector, updater, xla)
         self._actions: list[np.ndarray] | None = None
 
     def restart(self) -> None:
@@ -90,29 +87,29 @@ class HostLoop(Loop):
         self._actions = None
 
     def run(self, until: int) -> int:
-        tick, step = self._tick, self._lanes.step
-        actions = tick(self._lanes.reset()) if self._actions is None else self._actions
+        act, step = self._step, self._env_batch.step
+        actions = act(self._env_batch.reset()) if self._actions is None else self._actions
         self._actions = None
-        while tick.steps < until:
-            actions = tick(step(actions))
+        while act.steps < until:
+            actions = act(step(actions))
         self._actions = actions
-        return tick.steps
+        return act.steps
 
 
 class CompiledLoop(Loop):
     """Runs a tensor environment and the learner in one XLA call. It goes on from the environment's state."""
 
-    def __init__(self, learner: Learner, environment: TFEnvironment) -> None:
-        def tick(steps: tf.Tensor, fault: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def __init__(self, collector: Collector, updater: Updater | None, environment: TFEnvironment, xla: Xla) -> None:
+        def step(steps: tf.Tensor, fault: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             # An environment that has never been reset ignores its first action, and starts.
-            result = learner.tick(environment.step(learner.pending_action()))
-            return result.steps, result.fault
+            acted = collector.step(environment.step(collector.pending_action()), updater.learn if updater else None)
+            return acted.steps, acted.fault
 
         def run(until: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            start = (learner.clock(), tf.zeros_like(until))
-            return tf.while_loop(lambda steps, fault: (steps < until) & (fault < 1), tick, start, parallel_iterations=1)
+            start = (collector.counters.steps(), tf.zeros_like(until))
+            return tf.while_loop(lambda steps, fault: (steps < until) & (fault < 1), step, start, parallel_iterations=1)
 
-        self._run = direct_call(learner, run, tf.TensorSpec([], tf.int64))
+        self._run = direct_call(xla, run, tf.TensorSpec([], tf.int64))
 
     def run(self, until: int) -> int:
         steps, fault = map(int, self._run([np.array(until, np.int64)]))
@@ -120,8 +117,9 @@ class CompiledLoop(Loop):
         return steps
 
 
-def loop_for(learner: Learner, lanes: Lanes) -> Loop:
-    """Returns the fastest loop that can step `lanes`."""
-    if lanes.tensor_environment is None:
-        return HostLoop(learner, lanes)
-    return CompiledLoop(learner, lanes.tensor_environment)
+def loop_for(learner: Learner, env_batch: EnvBatch, learns: bool = True) -> Loop:
+    """Returns the fastest loop that can step `env_batch`. Unless it `learns`, it only collects."""
+    parts = (learner.collector, learner.updater if learns else None)
+    if env_batch.tensor_environment is None:
+        return HostLoop(*parts, env_batch, learner.config.xla)
+    return CompiledLoop(*parts, env_batch.tensor_environment, learner.config.xla)

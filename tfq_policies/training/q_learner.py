@@ -9,16 +9,16 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.policies import tf_policy
 
-from tfq_policies.config import Config
 from tfq_policies.environments import spaces
 from tfq_policies.environments.base import FIRST, LAST
-from tfq_policies.environments.relay import Relay
+from tfq_policies.environments.external import ExternalEnv
 from tfq_policies.errors import TfqError
 from tfq_policies.export.saved_model import export_policy
 from tfq_policies.policies.compiled import CompiledPolicy
+from tfq_policies.runs.config import Config
+from tfq_policies.training import builders
 from tfq_policies.training.best_policy import BestPolicy
-from tfq_policies.training.learner import Learner
-from tfq_policies.training.loops import HostTicker
+from tfq_policies.training.loops import HostStep
 
 Note = dict[str, Any]
 
@@ -26,10 +26,11 @@ Note = dict[str, Any]
 class _Parts:
     """What can be built only once the first step has shown the form of the masks."""
 
-    def __init__(self, config: Config, relay: Relay) -> None:
-        self.relay = relay
-        self.learner = Learner(config, relay.observation_spec, relay.action_spec, 1)
-        self.tick = HostTicker(self.learner, lambda tick: tf.stack([tf.cast(tick.explored[0], tf.float32), tick.level]))
+    def __init__(self, config: Config, external: ExternalEnv) -> None:
+        self.external = external
+        self.learner = builders.learner(config, external.observation_spec, external.action_spec, 1)
+        parts = (self.learner.collector, self.learner.updater, config.xla)
+        self.step = HostStep(*parts, lambda acted: tf.stack([tf.cast(acted.explored[0], tf.float32), acted.rate]))
         self.best = BestPolicy(self.learner.policy)
         self.greedy = CompiledPolicy(self.learner.policy)
 
@@ -70,24 +71,24 @@ class QLearner:
     @property
     def steps(self) -> int:
         """The number of steps learnt from."""
-        return self._built.tick.steps if self._built else 0
+        return self._built.step.steps if self._built else 0
 
     @property
     def updates(self) -> int:
         """The number of gradient updates."""
-        return int(self._built.learner.agent.update_count) if self._built else 0
+        return int(self._built.learner.updater.agent.update_count) if self._built else 0
 
     @property
     def policy(self) -> tf_policy.TFPolicy:
         """The greedy policy, on the present weights. It takes a mask if any step has given one."""
         learner = self._parts.learner
-        return learner.policy if self._parts.relay.has_seen_mask else learner.unmasked_policy()
+        return learner.policy if self._parts.external.has_seen_mask else learner.unmasked_policy()
 
     def start(self, observation: Any, mask: Any = None) -> tuple[Any, Note]:
         """Begins an episode, and gives up any that is under way."""
         if self._built is None:
-            self._built = _Parts(self.config, Relay(*self._spaces, observation, mask))
-        time_step = self._built.relay.read(observation, mask, None)
+            self._built = _Parts(self.config, ExternalEnv(*self._spaces, observation, mask))
+        time_step = self._built.external.read(observation, mask, None)
         self._is_in_episode, self._is_learning_episode = False, not self._is_evaluating
         self._evaluation_state = ()
         answer = self._answer(time_step)
@@ -106,27 +107,27 @@ class QLearner:
     def _read(self, observation: Any, mask: Any, outcome: tuple[float, bool, bool]) -> list[np.ndarray]:
         if not self._is_in_episode:
             raise TfqError("No episode is under way: call start() first.")
-        return self._parts.relay.read(observation, mask, outcome)
+        return self._parts.external.read(observation, mask, outcome)
 
     def _answer(self, time_step: list[np.ndarray]) -> tuple[Any, Note]:
         parts = self._parts
         if self._is_learning_episode and not self._is_evaluating:
-            *action, extras = parts.tick(time_step)
-            explored, level = extras.tolist()
+            *action, extras = parts.step(time_step)
+            explored, rate = extras.tolist()
         elif self._is_evaluating:
             self._is_learning_episode = False
             step = parts.greedy.action(
                 tf.nest.pack_sequence_as(parts.greedy.time_step_spec, time_step), self._evaluation_state
             )
-            action, self._evaluation_state, explored, level = tf.nest.flatten(step.action), step.state, False, 0.0
+            action, self._evaluation_state, explored, rate = tf.nest.flatten(step.action), step.state, False, 0.0
         else:
             # Evaluation ended in mid-episode. The steps that it hid must not be bridged, so learning starts anew.
             self._is_learning_episode = True
             is_last = time_step[0].item() == LAST
             return (None, {}) if is_last else self._answer([np.full_like(time_step[0], FIRST), *time_step[1:]])
-        return parts.relay.action(action), {
+        return parts.external.action(action), {
             "action_behavior": "RANDOM" if explored else "GREEDY",
-            "epsilon" if self.config.exploration == "epsilon" else "temperature": level,
+            "epsilon" if self.config.exploration == "epsilon" else "temperature": rate,
         }
 
     def enter_evaluation(self) -> None:

@@ -46,7 +46,7 @@ class TensorEnvironment(abc.ABC):
         """Returns the observation of a state: by default, the state itself."""
         return state
 
-    def as_tf_environment(self, batch_size: int = 1, seed: int | None = None) -> "TensorTFEnvironment":
+    def as_tf_environment(self, batch_size: int = 1, seed: int | None = None) -> TensorTFEnvironment:
         """Returns `batch_size` copies of the task as a TF-Agents environment that compiles under XLA."""
         return TensorTFEnvironment(self, batch_size, seed)
 
@@ -69,7 +69,7 @@ class _Specs:
 class TensorTFEnvironment(TFEnvironment, tf.Module):
     """Runs a `TensorEnvironment`, with its time limit and automatic resets.
 
-    A lane that returned `LAST` ignores its next action and returns `FIRST`. All state, random state
+    An environment that returned `LAST` ignores its next action and returns `FIRST`. All state, random state
     included, is in variables, so a `tf.train.Checkpoint` of this object restores it exactly.
     """
 

@@ -6,8 +6,8 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.specs import BoundedTensorSpec
 
+from tfq_policies.action_values.function_table import FUNCTION, PREVIOUS_FUNCTION, FunctionTable
 from tfq_policies.core import randomness, specs
-from tfq_policies.core.function_table import FUNCTION, PREVIOUS_FUNCTION, FunctionTable
 from tfq_policies.core.specs import Nest
 from tfq_policies.environments.tensor.base import TensorEnvironment
 from tfq_policies.errors import ConfigError

@@ -1,0 +1,130 @@
+"""The settings of a training run. This module does not import TensorFlow."""
+
+import dataclasses
+import math
+import os
+from collections.abc import Callable, Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Any, Literal
+
+from tfq_policies.runs import settings
+from tfq_policies.errors import ConfigError
+from tfq_policies.runs.settings import Schedule
+from tfq_policies.runs.settings import setting
+
+Factory = str | Callable[..., Any]
+_TINY = 1e-30
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config:
+    """Flat, checked settings. Every `*_steps` key counts environment steps.
+
+    A schedule is a number, or `(start, end, length)`, which moves linearly over `length` environment steps.
+    """
+
+    steps: int = setting(100_000, "How long to train.", 0)
+    seed: int = setting(0, "Seeds the weights, the exploration, the replay and the environment.", 0, 2**32 - 1)
+    num_envs: int = setting(
+        1, "Copies of the environment to step together. A vector environment has its own.", 1, 65_536
+    )
+    xla: bool | Literal["auto"] = setting("auto", "Whether to compile with XLA; `auto` does if the network allows.")
+
+    hidden: tuple[int, ...] = setting((128, 128), "The widths of the hidden layers.", 1)
+    conv: tuple[tuple[int, int, int], ...] | Literal["auto"] = setting(
+        "auto", "`[filters, kernel, stride]` for each convolution; `auto` picks them for images.", 1
+    )
+    layer_norm: bool = setting(False, "Normalise each hidden layer.")
+    dueling: bool = setting(True, "Split Q into a state value and advantages.")
+    lstm_size: int = setting(0, "The size of an LSTM after the hidden layers; 0 for none.", 0)
+    network: Factory = setting("", "Your own network, as `module:name`.")
+    network_args: Mapping[str, Any] = setting({}, "Its keyword arguments.")
+    preprocessor: Factory = setting("", "Your own preprocessor, as `module:name`.")
+    preprocessor_args: Mapping[str, Any] = setting({}, "Its keyword arguments.")
+    frame_stack: int = setting(1, "How many of the latest observations the network sees.", 1, 1024)
+
+    head: Literal["auto", "scalar", "c51", "qr", "iqn", "naf"] = setting(
+        "auto", "What each action gets; `auto` is `scalar`, or `naf` for a continuous action."
+    )
+    joint: bool = setting(False, "Give each combination of a structured action its own value.")
+    action_bins: int = setting(0, "Divides each element of a continuous action into so many values.", 0, 100_000)
+    atoms: int = setting(51, "C51's number of atoms.", 2, 1024)
+    v_min: float = setting(-100.0, "C51's lowest return.")
+    v_max: float = setting(100.0, "C51's highest return.")
+    quantiles: int = setting(16, "The number of quantiles of QR-DQN and IQN.", 1, 1024)
+
+    gamma: float = setting(0.99, "The discount.", 0, 1)
+    n_step: int = setting(3, "Rewards to sum before bootstrapping.", 1, 256)
+    double: bool = setting(True, "Let the online network select the next action.")
+    loss: Literal["huber", "squared"] = setting("huber", "The loss of the `scalar` and `naf` heads.")
+    reward_scale: float = setting(1.0, "Multiplies rewards in the target.", _TINY)
+    learning_rate: Schedule = setting(1e-3, "Adam's step size; a schedule.", 0)
+    adam_epsilon: float = setting(1e-7, "Adam's epsilon.", _TINY)
+    max_gradient_norm: float = setting(10.0, "Clips the global norm of the gradients; 0 for no clipping.", 0)
+    batch_size: int = setting(64, "Windows in an update.", 1, 2**20)
+    sequence_length: int = setting(8, "Transitions in a window of a recurrent network.", 1, 4096)
+    steps_per_round: int = setting(2, "Environment steps in a round.", 1)
+    updates_per_round: int = setting(1, "Updates after them.", 0)
+    learning_starts: int = setting(1_000, "Steps of uniformly random legal actions before the first update.", 0)
+    target_update_steps: int = setting(256, "Steps between updates of the target network.", 1)
+    target_update_tau: float = setting(1.0, "The share of the way that each moves it; 1 copies.", _TINY, 1)
+
+    exploration: Literal["epsilon", "boltzmann"] = setting("epsilon", "How to explore.")
+    epsilon: Schedule = setting((1.0, 0.05, 10_000), "The chance of a random action; a schedule.", 0, 1)
+    temperature: Schedule = setting((1.0, 0.05, 10_000), "Boltzmann's temperature; a schedule.", 0)
+
+    replay_capacity: int = setting(100_000, "Frames in the replay, over all environments.", 2)
+    prioritized: bool = setting(False, "Replay transitions in proportion to their TD error.")
+    priority_alpha: float = setting(0.6, "How much priorities count.", 0, 1)
+    priority_beta: Schedule = setting((0.4, 1.0, 100_000), "How much importance weights correct; a schedule.", 0, 1)
+    priority_epsilon: float = setting(1e-6, "Added to each absolute TD error.", 0, 1)
+
+    eval_steps: int = setting(10_000, "Steps between evaluations; 0 for none.", 0)
+    eval_episodes: int = setting(20, "Episodes in an evaluation.", 1)
+    stop_return: float = setting(math.inf, "Stop once an evaluation's mean return reaches this.", -math.inf, math.inf)
+    checkpoint_steps: int = setting(100_000, "Steps between checkpoints; 0 for one at the end only.", 0)
+    report_steps: int = setting(1_000, "Steps between rows of metrics.", 1)
+
+    def __new__(cls, **values: Any) -> "Config":
+        settings.check_keys(cls, values)
+        return super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            object.__setattr__(self, field.name, settings.checked(field, getattr(self, field.name)))
+        if self.v_min >= self.v_max:
+            raise ConfigError(f"v_min must be below v_max, but they are {self.v_min:g} and {self.v_max:g}.")
+        if self.action_bins and self.head == "naf":
+            raise ConfigError("action_bins makes the action discrete, so head cannot be 'naf'. Set it to 'auto'.")
+        for name in ("network", "preprocessor"):
+            if getattr(self, f"{name}_args") and not getattr(self, name):
+                raise ConfigError(f"{name}_args is set, but {name} is not.")
+
+    def replace(self, **changes: Any) -> "Config":
+        """Returns a copy with some settings changed."""
+        return dataclasses.replace(self, **changes)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Config":
+        """Reads a TOML file. A key that it leaves out has its default."""
+        values = settings.read(Path(path))
+        try:
+            return cls(**values)
+        except ConfigError as error:
+            raise ConfigError(f"{path}: {error}") from None
+
+    @classmethod
+    def for_task(cls, env_id: str) -> "Config":
+        """Returns the task's preset if it has one, and otherwise the defaults."""
+        name = env_id.rpartition(":")[2].removeprefix("xla/").replace("/", "-")
+        presets = {preset.name: preset for preset in resources.files(__package__).joinpath("presets").iterdir()}
+        return cls.load(str(presets[f"{name}.toml"])) if f"{name}.toml" in presets else cls()
+
+    def to_dict(self) -> dict[str, Any]:
+        """Returns every setting as a TOML file would hold it. A class or a function becomes its import path."""
+        return {field.name: settings.plain(field.name, getattr(self, field.name)) for field in dataclasses.fields(self)}
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes every setting to a TOML file that `load` reads."""
+        settings.write(self.to_dict(), Path(path))

@@ -1,0 +1,163 @@
+"""The folder of one run: what lies where, and who may write to it. This module does not import TensorFlow."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import filelock
+import msgspec
+
+from tfq_policies.system import atomic
+from tfq_policies.runs.config import Config
+from tfq_policies.errors import RunFolderError
+
+FORMAT_VERSION = 2
+
+Record = TypeVar("Record")
+
+
+class Run(msgspec.Struct):
+    """What `run.json` holds. An environment that was given as an object has no id."""
+
+    environment: str | None
+
+
+@contextlib.contextmanager
+def explained(doing: str, path: Path) -> Iterator[None]:
+    """Reports the operating system's refusal, as on a full disk, as a `RunFolderError`."""
+    try:
+        yield
+    except OSError as error:
+        raise RunFolderError(f"Cannot {doing} {path}: {error.strerror or error}.") from error
+
+
+def write_record(record: msgspec.Struct, path: Path) -> None:
+    """Writes a JSON file that carries the format version."""
+    fields = {**msgspec.to_builtins(record), "format_version": FORMAT_VERSION}
+    path.write_text(json.dumps(fields, indent=2) + "\n", encoding="utf-8")
+
+
+def read_record(kind: type[Record], path: Path) -> Record:
+    """Reads what `write_record` wrote. It raises `OSError` or `msgspec.DecodeError` if the file is damaged."""
+    fields = msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
+    version = fields.get("format_version")
+    if version is None:
+        raise msgspec.DecodeError("it has no format_version")
+    if version not in range(1, FORMAT_VERSION + 1):
+        raise RunFolderError(
+            f"{path} has format version {version}, but this release of tfq_policies reads up to {FORMAT_VERSION}."
+        )
+    return msgspec.convert(fields, kind)
+
+
+class RunFolder:
+    """The paths of a run. Nothing is created before `begin`."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        if "://" in str(path):
+            raise RunFolderError(f"A run needs a local folder, whose files can be replaced in one step, not {path}.")
+        self.path = Path(path).expanduser()
+        self.record = self.path / "run.json"
+        self.config = self.path / "config.toml"
+        self.metrics = self.path / "metrics.jsonl"
+        self.tensorboard = self.path / "tensorboard"
+        self.checkpoints = self.path / "checkpoints"
+        self.policy = self.path / "policy"
+        self._lock_file = self.path / ".lock"
+        self._lock: filelock.BaseFileLock | None = None
+
+    def holds_run(self) -> bool:
+        with explained("read", self.path):
+            return self.record.is_file()
+
+    def environment(self) -> str | None:
+        """Returns the id of the run's environment, if it was given as one."""
+        if not self.holds_run():
+            raise RunFolderError(f"{self.path} holds no run: {self.record.name} is missing.")
+        try:
+            with explained("read", self.record):
+                return read_record(Run, self.record).environment
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise RunFolderError(f"{self.record} is damaged: {error}.") from error
+
+    def check(self, resume: bool) -> None:
+        """Refuses a folder that is in use, or in which training would replace anything but the run to resume."""
+        if self.holds_run():
+            if self._lock is None:
+                self.lock()
+                self.close()
+            if not resume:
+                raise RunFolderError(f"{self.path} already holds a run. Resume it (--resume), or choose a new folder.")
+            return
+        with explained("read", self.path):
+            nearest = next(path for path in (self.path, *self.path.absolute().parents) if path.exists())
+        if not nearest.is_dir():
+            raise RunFolderError(f"{nearest} is a file, so it cannot hold a run.")
+        if not os.access(nearest, os.W_OK):
+            raise RunFolderError(f"Cannot write {self.path}: {nearest} is read-only.")
+        for path in (self.record, self.config, self.metrics, self.tensorboard, self.checkpoints, self.policy):
+            if os.path.lexists(path):
+                raise RunFolderError(f"{path} exists and is not part of a run, so it is left. Choose a new folder.")
+
+    def lock(self) -> None:
+        """Keeps other processes from training here, until `close` or the death of this one."""
+        if self._lock is not None:
+            return
+        lock = filelock.FileLock(self._lock_file, blocking=False)
+        with explained("write", self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                lock.acquire()
+            except filelock.Timeout:
+                raise RunFolderError(f"{self.path} is in use: another process is training there.") from None
+        self._lock = lock
+
+    def begin(self, environment: str | None, config: Config) -> None:
+        """Locks the folder, which it creates if need be, and stores the run's environment and settings."""
+        # Another process may have begun a run here since this one looked.
+        is_resumed = self._lock is not None
+        self.lock()
+        self.check(is_resumed)
+        with atomic.replacing(self.record) as new:
+            write_record(Run(environment), new)
+        config.save(self.config)
+
+    def close(self) -> None:
+        if self._lock is not None:
+            self._lock.release()
+            self._lock = None
+
+
+def find_export(path: str | os.PathLike[str]) -> Path:
+    """Returns the export of the run in `path`, or `path` itself if that is an export."""
+    folder = RunFolder(path)
+    if not folder.holds_run() and (folder.path / "saved_model.pb").is_file():
+        return folder.path
+    if not folder.policy.exists():
+        atomic.recover(folder.policy)
+    if folder.policy.is_dir():
+        return folder.policy
+    if folder.holds_run():
+        raise RunFolderError(f"The run in {path} has exported no policy yet. It does so at each checkpoint.")
+    raise RunFolderError(
+        f"{path} holds no run and no exported policy." if folder.path.exists() else f"{path} does not exist."
+    )
+
+
+def stored_environment(path: str | os.PathLike[str]) -> str:
+    """Returns the id of the environment that the run or export in `path` was trained on, if it names no code."""
+    folder = RunFolder(path)
+    if not folder.holds_run() and folder.path.resolve().name == folder.policy.name:
+        folder = RunFolder(folder.path.resolve().parent)
+    env_id = folder.environment() if folder.holds_run() else None
+    if env_id is None:
+        raise RunFolderError(f"{path} does not name its environment. Give it with --env, or env= in Python.")
+    if ":" in env_id:
+        raise RunFolderError(
+            f"The run in {path} was trained on {env_id!r}, which imports the module {env_id.rpartition(':')[0]!r}. "
+            f"If you trust it, ask for it with --env {env_id}, or env= in Python."
+        )
+    return env_id

@@ -1,0 +1,1 @@
+"""The machine: its files, its memory and its installed libraries."""

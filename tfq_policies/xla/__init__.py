@@ -1,0 +1,1 @@
+"""Compilation, and every trick for speed."""

@@ -1,0 +1,87 @@
+"""An epsilon, a temperature or a beta, which keeps changing after its reader has been traced."""
+
+import functools
+import inspect
+import math
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+
+from tfq_policies.errors import ConfigError
+from tfq_policies.xla import compilation
+
+type Source = float | tf.Tensor | tf.Variable | Callable[[], float | tf.Tensor]
+
+
+class Hyperparameter(tf.__internal__.tracking.AutoTrackable):
+    """Reads a number, tensor, variable, schedule or Python callable, and checks that it is in range.
+
+    A callable that reads variables becomes part of the graph, and checkpoints hold those variables. Any
+    other is called back from the graph, since tracing would freeze it. This is not a `tf.Module`, so that
+    `policy.update()` never copies a step counter that a callable happens to read.
+    """
+
+    def __init__(self, name: str, source: Source, maximum: float = math.inf) -> None:
+        self._name = name
+        self._maximum = maximum
+        self._is_callable = callable(source)
+        self._read = functools.partial(_value_of, source)  # A partial is not tracked, as a schedule would be.
+        self._variables = _variables_read_by(self._read) if self._is_callable else []
+        self._named_variables = _variables_named_by(source)
+        if not self._is_callable and (tf.executing_eagerly() or not tf.is_tensor(source)):
+            self.current()
+
+    @property
+    def needs_python(self) -> bool:
+        """Whether a graph cannot compute the value by itself."""
+        return self._is_callable and not self._variables
+
+    def __call__(self) -> tf.Tensor:
+        """Returns the present value, as float32."""
+        if tf.executing_eagerly():
+            return tf.constant(self.current())
+        if self.needs_python:  # Its variables may have been made since.
+            self._variables = _variables_read_by(self._read)
+        if not self.needs_python:
+            # A graph cannot raise under XLA, so it keeps the probabilities valid instead.
+            return tf.clip_by_value(tf.cast(self._read(), tf.float32), 0.0, self._maximum)
+        if compilation.is_saving():
+            with tf.init_scope():
+                saved = self.current()
+            return tf.constant(saved)
+        if compilation.in_xla():
+            raise ConfigError(
+                f"{self._name} is a Python callable that reads no tf.Variable, so XLA would freeze it. "
+                "Pass a number, a variable or a schedule."
+            )
+        return tf.ensure_shape(tf.py_function(self.current, [], tf.float32), [])
+
+    def current(self) -> np.ndarray:
+        """Returns the present value as a float32 array, outside any graph."""
+        value = np.asarray(self._read(), np.float64)
+        if not ((value >= 0) & (value <= self._maximum)).all():
+            raise ConfigError(f"{self._name} must be between 0 and {self._maximum:g}, but is {value}.")
+        return np.asarray(np.minimum(value, np.finfo(np.float32).max), np.float32)
+
+
+def _value_of(source: Source) -> float | tf.Tensor:
+    return source() if callable(source) else source
+
+
+def _variables_read_by(read: Callable[[], float | tf.Tensor]) -> list[tf.Variable]:
+    try:
+        return list(tf.function(read, autograph=False).get_concrete_function().variables)
+    except Exception:  # It needs eager execution, or something that does not exist yet; calling it will tell.
+        return []
+
+
+def _variables_named_by(source: Source) -> list[tf.Variable]:
+    """Returns the variables that a function mentions, which finds those read with `.numpy()` too."""
+    if not inspect.isfunction(source):
+        return []
+    try:
+        names = inspect.getclosurevars(source)
+    except ValueError:  # It mentions a local name that is not bound yet.
+        return []
+    return [value for value in (*names.nonlocals.values(), *names.globals.values()) if isinstance(value, tf.Variable)]
