@@ -48,6 +48,7 @@ class DqnAgent(tf_agent.TFAgent):
         max_gradient_norm: Clips all the gradients by their global norm. Stock's `gradient_clipping` clips each alone.
         jit_compile: True insists on XLA, None uses it if the network allows, and False runs as stock does.
         seed: Seeds the quantile levels of IQN.
+        td_terms: Further terms of the target and its loss, which `train` and `fit` use.
     """
 
     double = False
@@ -81,6 +82,7 @@ class DqnAgent(tf_agent.TFAgent):
         max_gradient_norm: float | None = None,
         jit_compile: bool | None = None,
         seed: int = 0,
+        td_terms: td.Terms | None = None,
     ) -> None:
         tf.Module.__init__(self, name=name)
         if epsilon_greedy is not None and boltzmann_temperature is not None:
@@ -133,6 +135,7 @@ class DqnAgent(tf_agent.TFAgent):
         self._target_update_tau = target_update_tau
         self._target_update_period = target_update_period
         self._seed = seed
+        self._td_terms = td_terms or td.Terms()
         # Apart from `train_step_counter`, which is by default the global step and may be shared.
         self.update_count = common.create_variable("update_count", 0)
         if optimizer is not None and q_network.trainable_weights:
@@ -156,14 +159,14 @@ class DqnAgent(tf_agent.TFAgent):
         networks = (self._target_q_network.variables, self._q_network.variables)
         replicas.once(functools.partial(updates.track, *networks, tau), times)
 
-    def learn(self, window: Trajectory, weights: tf.Tensor | None = None, state: Nest = ()) -> Update:
+    def learn(self, window: td.Batch, weights: tf.Tensor | None = None, state: Nest = ()) -> Update:
         """Takes one gradient step, without checks, summaries, target updates or compilation of its own.
 
         This is for building into a larger graph. A recurrent network starts each window from `state`.
         """
         return self._learn(self.differentiate, window, weights, state)
 
-    def differentiate(self, window: Trajectory, weights: tf.Tensor | None = None, state: Nest = ()) -> Update:
+    def differentiate(self, window: td.Batch, weights: tf.Tensor | None = None, state: Nest = ()) -> Update:
         """The first half of `learn`: the gradient of each trainable weight, or None, and whether the loss is finite."""
         variables = self._q_network.trainable_weights
         if not variables:
@@ -171,7 +174,7 @@ class DqnAgent(tf_agent.TFAgent):
         with rewriting.for_the_cpu():
             with tf.GradientTape(watch_accessed_variables=False) as tape:
                 tape.watch(variables)
-                info, parts = self._window_loss(window, weights, state, True, self._td_loss())
+                info, parts = self._window_loss(window, weights, state, True, self.td_loss())
             found = tape.gradient(info.loss, variables)
         gradients = [None if gradient is None else tf.convert_to_tensor(gradient) for gradient in found]
         return Update(info, parts, tf.math.is_finite(info.loss), gradients)
@@ -253,15 +256,18 @@ class DqnAgent(tf_agent.TFAgent):
         training: bool = False,
     ) -> tf_agent.LossInfo:
         given: dict[str, Any] = {"element_loss": td_errors_loss_fn, "gamma": gamma, "reward_scale": reward_scale_factor}
-        td_loss = self._td_loss()._replace(**{name: value for name, value in given.items() if value is not None})
+        td_loss = self.td_loss()._replace(**{name: value for name, value in given.items() if value is not None})
         info, parts = self._window_loss(self._as_window(experience), weights, (), training, td_loss)
         if not compilation.in_xla():
             self._summarize(info, parts, [])
         return info
 
-    def _td_loss(self) -> td.TdLoss:
+    def td_loss(self) -> td.TdLoss:
+        """Returns what defines this agent's loss, apart from the data."""
         scale = self._reward_scale_factor
-        return td.TdLoss(self.q_function, self._target, self.double, self._gamma, scale, self._td_errors_loss_fn)
+        return td.TdLoss(
+            self.q_function, self._target, self.double, self._gamma, scale, self._td_errors_loss_fn, self._td_terms
+        )
 
     def _window_loss(
         self, window: Trajectory, weights: tf.Tensor | None, state: Nest, training: bool, td_loss: td.TdLoss

@@ -1,5 +1,7 @@
 """The one temporal-difference loss: `return + discount * target.evaluate(selector.greedy_actions)`."""
 
+import dataclasses
+from collections.abc import Callable
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -37,6 +39,21 @@ def as_window(transition: Transition, has_time: bool) -> Trajectory:
     return Trajectory(*frames, *extended(unused, unused))
 
 
+type Batch = Trajectory
+"""What a loss is taken over. It has a `step_type`, `[B, T]`."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Terms:
+    """What the target and its loss may have beyond stock's.
+
+    Attributes:
+        penalty: Maps the online action value and the stored actions to an addition to each transition's loss.
+    """
+
+    penalty: Callable[[ActionValue, Nest], tf.Tensor] | None = None
+
+
 class TdLoss(NamedTuple):
     """What defines the loss, apart from the data.
 
@@ -50,6 +67,7 @@ class TdLoss(NamedTuple):
     gamma: float
     reward_scale: float
     element_loss: ElementLoss
+    terms: Terms = Terms()
 
     def __call__(self, window: Trajectory, n_step: int, state: Nest, training: bool, seed: tf.Tensor) -> TdErrors:
         """Returns the errors of windows `[B, T]`. A recurrent network starts each from `state`."""
@@ -63,7 +81,8 @@ class TdLoss(NamedTuple):
             after = tf.nest.map_structure(lambda leaf: tf.gather(leaf, returns.ends, batch_dims=1), after)
         else:
             returns, first, action = tf.nest.map_structure(lambda leaf: leaf[:, 0], (returns, frames, window.action))
-            estimate = self.online(first[0], first[1], training=training, seed=seed)[0].estimate(action)
+            value = self.online(first[0], first[1], training=training, seed=seed)[0]
+            estimate = value.estimate(action)
             last = tf.nest.map_structure(
                 lambda leaf: leaf[:, 1] if n_step == 1 else tf.gather(leaf, returns.ends, batch_dims=1), frames
             )
@@ -86,7 +105,13 @@ class TdLoss(NamedTuple):
 
         # Errors of opposite sign in two branches must not cancel in a priority.
         size = total(tf.abs(errors))
-        return TdErrors(total(losses), tf.where(total(errors) < 0, -size, size))
+        loss = total(losses)
+        if self.terms.penalty:
+            penalty = (
+                self.terms.penalty(value, window.action)[:, :-1] if is_recurrent else self.terms.penalty(value, action)
+            )
+            loss += tf.where(returns.valid, penalty, 0)
+        return TdErrors(loss, tf.where(total(errors) < 0, -size, size))
 
     def _next_estimate(self, target: ActionValue, online: ActionValue | None) -> tuple[Estimate, tf.Tensor]:
         selector = online if self.double and online is not None else target
