@@ -60,13 +60,13 @@ class JobTest(runs.RunTest):
         scores, weights = iter([1.0, 5.0, 2.0, 3.0, 9.0]), []
 
         def scripted(policy, *_):
-            def play(_):
+            def play(*_):
                 weights.append([variable.numpy() for variable in policy.variables()])
                 return evaluation.Evaluation((next(scores),), (1,), 0)
 
             return mock.Mock(side_effect=play)
 
-        with mock.patch("tfq_policies.training.job.Evaluator", scripted):
+        with mock.patch("tfq_policies.training.env_task.Evaluator", scripted):
             train(Corridor, TINY, self.out, eval_steps=40)
             result = train(Corridor, out=self.out, resume=True, steps=160)
             self.assertEqual((result.best_steps, result.best_return), (80, 5.0))

@@ -11,7 +11,6 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from tfq_policies.errors import ConfigError, RunFolderError
-from tfq_policies.runs.config import Config
 from tfq_policies.runs.metrics import Report, read_metrics
 from tfq_policies.runs.run_folder import RunFolder
 from tfq_policies.system import atomic
@@ -29,7 +28,7 @@ class _Run(NamedTuple):
 
 def _read(path: Path) -> _Run:
     folder = RunFolder(path)
-    environment, values = folder.environment(), Config.load(folder.config).to_dict()
+    environment, values = folder.environment(), folder.stored_config().to_dict()
     experiment = repr([environment, *(value for key, value in values.items() if key not in _INCIDENTAL)])
     return _Run(f"{path} ({environment})" if environment else str(path), experiment, read_metrics(folder.metrics))
 

@@ -13,6 +13,11 @@ _SECONDS_BETWEEN_BARS, _SECONDS_BETWEEN_LINES = 0.2, 5.0
 _REPORTS_IN_A_SPEED = 30
 
 
+def plain_console() -> Console:
+    """Returns a console that prints paths and ids as they are."""
+    return Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
 class ProgressDisplay:
     """Takes the reports of a run of `total` steps, inside a `with` block."""
 

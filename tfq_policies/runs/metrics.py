@@ -20,6 +20,8 @@ class Report(msgspec.Struct, frozen=True, omit_defaults=True):  # type: ignore[c
         eval_cut_short: How many of its episodes were stopped for their length.
         q_value: The mean greedy value at the start of those episodes, whose `discounted_return` it should foretell.
         td_error: The mean absolute TD error of the updates.
+        info: The mean of each numeric entry of the environment's `info`.
+        figures: Whatever else this kind of training measures. `eval_figures` is the same for an evaluation.
     """
 
     steps: int
@@ -33,6 +35,7 @@ class Report(msgspec.Struct, frozen=True, omit_defaults=True):  # type: ignore[c
     eval_return: float | None = None
     eval_std: float | None = None
     eval_cut_short: int = 0
+    eval_figures: dict[str, float] | None = None
     q_value: float | None = None
     discounted_return: float | None = None
     td_error: float | None = None
@@ -41,6 +44,8 @@ class Report(msgspec.Struct, frozen=True, omit_defaults=True):  # type: ignore[c
     temperature: float | None = None
     learning_rate: float | None = None
     action_shares: dict[str, float] | None = None
+    info: dict[str, float] | None = None
+    figures: dict[str, float] | None = None
 
 
 def _rows(path: Path) -> Iterator[tuple[bytes, Report]]:

@@ -8,10 +8,9 @@ from typing import Any
 
 import msgspec
 
+from tfq_policies.errors import ConfigError, RunFolderError
+from tfq_policies.runs import migrations, run_folder, settings
 from tfq_policies.runs.config import Config
-from tfq_policies.errors import ConfigError
-from tfq_policies.errors import RunFolderError
-from tfq_policies.runs import run_folder
 from tfq_policies.runs.run_folder import RunFolder
 
 NOTE_FILE = "checkpoint.json"
@@ -54,11 +53,14 @@ def damaged(checkpoint: Path, cause: object) -> RunFolderError:
 
 def read_note(checkpoint: Path) -> Note:
     try:
-        return run_folder.read_record(Note, checkpoint / NOTE_FILE)
+        note = run_folder.read_record(Note, checkpoint / NOTE_FILE)
+        values = {key: json.loads(text) for key, text in note.settings.items()}
     except OSError as error:
         raise damaged(checkpoint, f"{NOTE_FILE}: {error.strerror}") from error
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+    except ValueError as error:
         raise damaged(checkpoint, f"{NOTE_FILE}: {error}") from error
+    note.settings = _as_text(migrations.settings(values, note.format_version))
+    return note
 
 
 def check_same(what: str, stored: Mapping[str, str], given: Mapping[str, str], checkpoint: Path) -> None:
@@ -70,7 +72,11 @@ def check_same(what: str, stored: Mapping[str, str], given: Mapping[str, str], c
 
 def fixed_settings(config: Config) -> dict[str, str]:
     """Returns, as text, the settings that a resumed run must keep."""
-    values = config.to_dict().items()
+    return _as_text(config.to_dict())
+
+
+def _as_text(fixed: Mapping[str, Any]) -> dict[str, str]:
+    values = fixed.items()
     return {key: json.dumps(value, sort_keys=True, default=str) for key, value in values if key not in CHANGEABLE}
 
 
@@ -83,25 +89,36 @@ def choose_config(
 ) -> Config:
     """Returns the settings to train with, after every check that needs no environment. It changes no run.
 
-    They are `overrides` on the first of: `config`, those of the run to resume, the task's preset, the defaults.
+    They are `overrides` on `config`, or else on the task's preset. A resumed run keeps each value that they leave out.
     """
     if resume and folder is None:
         raise ConfigError("To resume a run, give its folder with --out, or out= in Python.")
-    if config is None and folder and resume and folder.holds_run() and folder.config.exists():
-        config = folder.config
-    if config is None:
-        config = Config.for_task(env) if isinstance(env, str) else Config()
-    elif isinstance(config, str | os.PathLike):
-        config = Config.load(config)
-    elif not isinstance(config, Config):
-        raise ConfigError(f"config must be a Config or the path of a TOML file, but is a {type(config).__name__}.")
-    config = config.replace(**overrides)
+    given = _given_values(config) | dict(overrides)
+    if folder and resume and folder.holds_run() and folder.config.exists():
+        # The run has resolved its "auto" settings already, and only some may be resolved again.
+        kept = {key for key, value in given.items() if isinstance(value, str) and value == "auto"} - {*CHANGEABLE}
+        config = folder.stored_config().replace(**{key: value for key, value in given.items() if key not in kept})
+    else:
+        config = (Config.for_task(env) if config is None and isinstance(env, str) else Config()).replace(**given)
     if folder:
         config.to_dict()  # Refuses settings that cannot be stored.
         folder.check(resume)
         if folder.holds_run():
             _check_fit(env, config, folder)
     return config
+
+
+def _given_values(config: Config | str | os.PathLike[str] | None) -> dict[str, Any]:
+    """Returns the keys of a file, or the fields of a `Config` that are not at their defaults."""
+    if config is None:
+        return {}
+    if isinstance(config, str | os.PathLike):
+        loaded = Config.load(config)
+        return {key: getattr(loaded, key) for key in settings.read(Path(config))}
+    if not isinstance(config, Config):
+        raise ConfigError(f"config must be a Config or the path of a TOML file, but is a {type(config).__name__}.")
+    defaults = vars(Config())
+    return {key: value for key, value in vars(config).items() if value != defaults[key]}
 
 
 def _check_fit(env: object, config: Config, folder: RunFolder) -> None:

@@ -5,24 +5,24 @@ import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import filelock
 import msgspec
 
-from tfq_policies.system import atomic
-from tfq_policies.runs.config import Config
 from tfq_policies.errors import RunFolderError
+from tfq_policies.runs import migrations, settings
+from tfq_policies.runs.config import Config
+from tfq_policies.system import atomic
 
 FORMAT_VERSION = 2
-
-Record = TypeVar("Record")
 
 
 class Run(msgspec.Struct):
     """What `run.json` holds. An environment that was given as an object has no id."""
 
     environment: str | None
+    format_version: int = FORMAT_VERSION
 
 
 @contextlib.contextmanager
@@ -40,7 +40,7 @@ def write_record(record: msgspec.Struct, path: Path) -> None:
     path.write_text(json.dumps(fields, indent=2) + "\n", encoding="utf-8")
 
 
-def read_record(kind: type[Record], path: Path) -> Record:
+def read_record[Record](kind: type[Record], path: Path) -> Record:
     """Reads what `write_record` wrote. It raises `OSError` or `msgspec.DecodeError` if the file is damaged."""
     fields = msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
     version = fields.get("format_version")
@@ -75,11 +75,20 @@ class RunFolder:
 
     def environment(self) -> str | None:
         """Returns the id of the run's environment, if it was given as one."""
+        return self._read_record().environment
+
+    def stored_config(self) -> Config:
+        """Returns the run's settings. Those of an earlier format keep their meaning."""
+        values = migrations.settings(settings.read(self.config), self._read_record().format_version)
+        with settings.blaming(self.config):
+            return Config(**values)
+
+    def _read_record(self) -> Run:
         if not self.holds_run():
             raise RunFolderError(f"{self.path} holds no run: {self.record.name} is missing.")
         try:
             with explained("read", self.record):
-                return read_record(Run, self.record).environment
+                return read_record(Run, self.record)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise RunFolderError(f"{self.record} is damaged: {error}.") from error
 
@@ -121,6 +130,8 @@ class RunFolder:
         is_resumed = self._lock is not None
         self.lock()
         self.check(is_resumed)
+        if is_resumed:
+            config.save(self.config)  # The record must never claim a later format than the settings have.
         with atomic.replacing(self.record) as new:
             write_record(Run(environment), new)
         config.save(self.config)

@@ -14,8 +14,8 @@ from typing import Any, Literal
 
 import msgspec
 
-from tfq_policies.system import atomic
 from tfq_policies.errors import ConfigError
+from tfq_policies.system import atomic
 
 Schedule = float | tuple[float, float, int]
 
@@ -129,6 +129,15 @@ def read(path: Path) -> dict[str, Any]:
         place = re.search(r"at line (\d+)", str(error))
         line = ": " + repr(text.split("\n")[int(place[1]) - 1][:100]) if place else ""
         raise ConfigError(f"{path} is not valid TOML: {error}{line}.") from None
+
+
+@contextlib.contextmanager
+def blaming(path: object) -> Iterator[None]:
+    """Names the file that a bad setting came from."""
+    try:
+        yield
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from None
 
 
 def parse_assignment(text: str) -> tuple[str, Any]:

@@ -5,7 +5,7 @@ import dataclasses
 import math
 import numbers
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -34,6 +34,7 @@ class Evaluation:
     returns: tuple[float, ...]
     lengths: tuple[int, ...]
     cut_short: int
+    figures: Mapping[str, float] = dataclasses.field(default_factory=dict)
 
     @property
     def count(self) -> int:
@@ -73,13 +74,13 @@ class Evaluator:
         self._player = PolicyRunner(policy, env_batch)
         self._episodes, self._seed, self._max_episode_steps = episodes, seed, max_episode_steps
 
-    def __call__(self, on_step: Callable[[], None] = lambda: None) -> Evaluation:
+    def __call__(self, on_step: Callable[[], None] = lambda: None, stream: int = 0, episodes: int = 0) -> Evaluation:
         """`on_step` is called after each reset and step of the environments."""
         # Its own stream keeps these episodes apart from those of a training run with the same seed.
-        seeds = np.random.default_rng([self._seed, _EVALUATION_STREAM])
+        seeds, episodes = np.random.default_rng([self._seed, _EVALUATION_STREAM + stream]), episodes or self._episodes
         rounds = [
-            self._play(int(seeds.integers(2**31)), min(self.env_batch.size, self._episodes - played), on_step)
-            for played in range(0, self._episodes, self.env_batch.size)
+            self._play(int(seeds.integers(2**31)), min(self.env_batch.size, episodes - played), on_step)
+            for played in range(0, episodes, self.env_batch.size)
         ]
         returns, lengths, unfinished = map(np.concatenate, zip(*rounds, strict=True))
         return Evaluation(tuple(returns.tolist()), tuple(lengths.tolist()), int(unfinished.sum()))

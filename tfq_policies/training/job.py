@@ -8,22 +8,20 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from tf_agents.policies import tf_policy
 
-from tfq_policies.environments.sources import EnvBatch, Source, can_copy, open_batch
+from tfq_policies.environments.sources import Source
 from tfq_policies.errors import ClusterError, DivergenceError, EnvironmentFault, RunFolderError
 from tfq_policies.runs import resuming
 from tfq_policies.runs.config import Config
 from tfq_policies.runs.metrics import Report
 from tfq_policies.runs.run_folder import RunFolder
-from tfq_policies.training import builders, evaluation
 from tfq_policies.training.best_policy import BestPolicy
-from tfq_policies.training.evaluation import Evaluator
+from tfq_policies.training.env_task import EnvTask, MakeLoop
 from tfq_policies.training.interruption import Interruption, Slices
-from tfq_policies.training.learner import Learner
-from tfq_policies.training.loops import HostLoop, Loop, loop_for
+from tfq_policies.training.loops import loop_for
 from tfq_policies.training.run_writer import FolderWriter, RunWriter
+from tfq_policies.training.task import Task
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,33 +76,27 @@ def run(
     folder: RunFolder | None,
     resume: bool,
     on_report: Callable[[Report], object] | None,
-    make_loop: Callable[..., Loop] = loop_for,
+    make_loop: MakeLoop = loop_for,
+    **options: Any,
 ) -> Result:
     """Is `train` once the settings are chosen. A distributed run brings a loop of its own."""
     with contextlib.ExitStack() as stack:
-        env_batch = stack.enter_context(contextlib.closing(open_batch(env, config.num_envs, config.seed)))
-        learner = builders.learner(config, env_batch.observation_spec, env_batch.action_spec, env_batch.size)
-        best = BestPolicy(learner.policy)
-        evaluator = _evaluator(env, learner, env_batch, stack) if config.eval_steps else None
-        writer = FolderWriter(folder, learner, best, env_batch) if folder else RunWriter()
-        stack.callback(writer.close)
-        job = Job(learner, env_batch, evaluator, best, writer, on_report, resume, make_loop)
-        writer.begin(env if isinstance(env, str) else None)
+        return run_task(EnvTask(env, config, stack, make_loop), folder, resume, on_report, **options)
+
+
+def run_task(
+    task: Task, folder: RunFolder | None, resume: bool = False, on_report: Callable[[Report], object] | None = None
+) -> Result:
+    """Trains to the last step of any kind of task, and keeps the run in `folder`."""
+    learner = task.learner
+    best = BestPolicy(learner.policy)
+    with contextlib.closing(FolderWriter(folder, task, best) if folder else RunWriter()) as writer:
+        job = Job(task, best, writer, on_report, resume)
+        writer.begin()
         job.run()
     best.load()
     path = folder.path if folder else None
-    return Result(learner.policy, job.steps, job.seconds, best.mean_return, best.steps, path, config)
-
-
-def _evaluator(env: Source, learner: Learner, env_batch: EnvBatch, stack: contextlib.ExitStack) -> Evaluator:
-    """Evaluates on environments of its own if it can, and otherwise borrows the training's."""
-    config = learner.config
-    source = env if env_batch.tensor_environment is None else env_batch.tensor_environment.task
-    if can_copy(source):
-        # Asking for two exposes a function that hands out the training's environment again.
-        env_batch = evaluation.batch_for(learner.policy, source, max(config.eval_episodes, 2))
-        stack.callback(env_batch.close)
-    return Evaluator(learner.policy, env_batch, config.eval_episodes, config.seed)
+    return Result(learner.policy, job.steps, job.seconds, best.mean_return, best.steps, path, learner.config)
 
 
 class Job:
@@ -112,23 +104,18 @@ class Job:
 
     def __init__(
         self,
-        learner: Learner,
-        env_batch: EnvBatch,
-        evaluator: Evaluator | None,
+        task: Task,
         best: BestPolicy,
         writer: RunWriter,
         on_report: Callable[[Report], object] | None = None,
         resume: bool = False,
-        make_loop: Callable[..., Loop] = loop_for,
     ) -> None:
-        self._learner, self._env_batch, self._evaluator, self._best = learner, env_batch, evaluator, best
-        self._writer, self._on_report, self._config = writer, on_report, learner.config
+        self._task, self._learner, self._best = task, task.learner, best
+        self._writer, self._on_report, self._config = writer, on_report, task.learner.config
         note = writer.restore() if resume else None
         self.steps = self._saved_steps = note.steps if note else 0
         self._reported_steps = note.reported_steps if note else 0
-        self._loop = make_loop(learner, env_batch)
-        if note:
-            self._start_new_episodes()
+        self._loop = task.start(note is not None)
         self._interruption = Interruption()
         self._started = time.perf_counter() - (note.seconds if note else 0.0)
         self._lap = (self.steps, self.seconds)
@@ -189,13 +176,13 @@ class Job:
     def _report(self, evaluate: bool) -> None:
         speed = round((self.steps - self._lap[0]) / (self.seconds - self._lap[1]), 1) or None
         scores: dict[str, Any] = {}
-        if evaluate and self._evaluator:
-            result = self._evaluator(self._interruption.check)
-            scores = {"eval_return": result.mean, "eval_std": result.std, "eval_cut_short": result.cut_short}
-            self._best.consider(result.mean, self.steps)
-            if self._evaluator.env_batch is self._env_batch:
-                self._start_new_episodes()
-        means: dict[str, Any] = self._learner.take_statistics()
+        if evaluate and self._task.evaluate:
+            result = self._task.evaluate(0, self._config.eval_episodes, self._interruption.check)
+            scores = {"eval_figures": dict(result.figures) or None}
+            if result.count:
+                scores |= {"eval_return": result.mean, "eval_std": result.std, "eval_cut_short": result.cut_short}
+                self._best.consider(result.mean, self.steps)
+        means = self._task.take_statistics()
         updates = int(self._learner.updater.agent.update_count.numpy())
         report = Report(self.steps, updates, round(self.seconds, 3), speed, **means, **scores)
         self._writer.add(report)
@@ -206,12 +193,6 @@ class Job:
         except Exception, SystemExit:
             self._save()
             raise
-
-    def _start_new_episodes(self) -> None:
-        """Gives a Python environment, whose state is lost, a seed that repeats none of the run's episodes."""
-        if isinstance(self._loop, HostLoop):
-            self._env_batch.reset(int(np.random.default_rng([self._config.seed, self.steps]).integers(2**31)))
-            self._loop.restart()
 
     def _save(self) -> None:
         self.steps = self._saved_steps = int(self._learner.counters.steps())
@@ -225,7 +206,7 @@ class Job:
 
     def _rescue(self, fault: Exception) -> None:
         """Keeps what is sound. Diverged weights are not, nor is the state of a tensor environment that failed."""
-        if isinstance(fault, EnvironmentFault) and isinstance(self._loop, HostLoop):
+        if isinstance(fault, EnvironmentFault) and self._task.is_sound_after_fault:
             self._save()
         elif self._best.steps is not None:
             self._writer.export(self.steps)

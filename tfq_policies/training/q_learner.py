@@ -16,7 +16,7 @@ from tfq_policies.errors import TfqError
 from tfq_policies.export.saved_model import export_policy
 from tfq_policies.policies.compiled import CompiledPolicy
 from tfq_policies.runs.config import Config
-from tfq_policies.training import builders
+from tfq_policies.training import builders, defaults
 from tfq_policies.training.best_policy import BestPolicy
 from tfq_policies.training.loops import HostStep
 
@@ -28,6 +28,7 @@ class _Parts:
 
     def __init__(self, config: Config, external: ExternalEnv) -> None:
         self.external = external
+        config = defaults.for_task(config, external.observation_spec, external.action_spec, 1)
         self.learner = builders.learner(config, external.observation_spec, external.action_spec, 1)
         parts = (self.learner.collector, self.learner.updater, config.xla)
         self.step = HostStep(*parts, lambda acted: tf.stack([tf.cast(acted.explored[0], tf.float32), acted.rate]))
@@ -55,7 +56,7 @@ class QLearner:
     ) -> None:
         if not isinstance(config, Config):
             config = Config(**config) if isinstance(config, Mapping) else Config.load(config)
-        self.config = config
+        self.config = defaults.before_opening(config.replace(num_envs=1), None)
         spaces.observation_spec(observation_space), spaces.action_spec(action_space)  # Refuses unsupported spaces now.
         self._spaces = observation_space, action_space
         self._built: _Parts | None = None
@@ -88,6 +89,7 @@ class QLearner:
         """Begins an episode, and gives up any that is under way."""
         if self._built is None:
             self._built = _Parts(self.config, ExternalEnv(*self._spaces, observation, mask))
+            self.config = self._built.learner.config
         time_step = self._built.external.read(observation, mask, None)
         self._is_in_episode, self._is_learning_episode = False, not self._is_evaluating
         self._evaluation_state = ()

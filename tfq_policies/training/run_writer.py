@@ -2,7 +2,6 @@
 
 import tempfile
 
-from tfq_policies.environments.base import EnvBatch
 from tfq_policies.errors import ConfigError
 from tfq_policies.export.saved_model import export_policy
 from tfq_policies.runs import resuming
@@ -11,9 +10,9 @@ from tfq_policies.runs.metrics import MetricsFile, Report
 from tfq_policies.runs.resuming import Note
 from tfq_policies.runs.run_folder import RunFolder
 from tfq_policies.runs.summaries import EventFile
-from tfq_policies.training import migrations, policy_runner
+from tfq_policies.training import migrations
 from tfq_policies.training.best_policy import BestPolicy
-from tfq_policies.training.learner import Learner
+from tfq_policies.training.task import Task
 
 
 class RunWriter:
@@ -23,7 +22,7 @@ class RunWriter:
         """Loads the newest checkpoint, if there is one."""
         return None
 
-    def begin(self, env_id: str | None) -> None:
+    def begin(self) -> None:
         """Writes for the first time, once the run is known to be sound."""
 
     def add(self, report: Report) -> None:
@@ -42,16 +41,10 @@ class RunWriter:
 class FolderWriter(RunWriter):
     """Keeps a run in `folder`."""
 
-    def __init__(self, folder: RunFolder, learner: Learner, best: BestPolicy, env_batch: EnvBatch) -> None:
-        self._folder, self._learner, self._best = folder, learner, best
-        environment = {} if env_batch.tensor_environment is None else {"environment": env_batch.tensor_environment}
-        self._checkpoints = Checkpoints(folder.checkpoints, learner=learner, best=best, **environment)
-        self._task = {
-            "the observation": policy_runner.describe_observation(env_batch.observation_spec),
-            "the action": policy_runner.describe(env_batch.action_spec, with_bounds=True),
-            "the number of copies": str(env_batch.size),
-            "the kind": "tensor" if environment else "Python",
-        }
+    def __init__(self, folder: RunFolder, task: Task, best: BestPolicy) -> None:
+        self._folder, self._learner, self._best = folder, task.learner, best
+        self._checkpoints = Checkpoints(folder.checkpoints, learner=task.learner, best=best, **task.state)
+        self._task, self._env_id = task.description, task.env_id
         self._note: Note | None = None
         self._exported_steps: int | None = None
         self._events: EventFile | None = None
@@ -73,12 +66,12 @@ class FolderWriter(RunWriter):
         self._note = note
         return note
 
-    def begin(self, env_id: str | None) -> None:
+    def begin(self) -> None:
         if self._learner.config.network or self._learner.config.preprocessor:
             # Better to learn now than at the first checkpoint that the user's code cannot be exported.
             with tempfile.TemporaryDirectory() as scratch:
                 export_policy(self._learner.policy, scratch)
-        self._folder.begin(env_id, self._learner.config)
+        self._folder.begin(self._env_id, self._learner.config)
         self._metrics = MetricsFile(self._folder.metrics, self._note.reported_steps if self._note else 0)
         self._events = EventFile(self._folder.tensorboard, self._metrics.kept)
 

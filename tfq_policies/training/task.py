@@ -1,0 +1,47 @@
+"""What a job trains: a learner, the loop that drives it, and the evaluator that scores it."""
+
+import abc
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tfq_policies.training import policy_runner
+from tfq_policies.training.evaluation import Evaluation
+from tfq_policies.training.learner import Learner
+from tfq_policies.training.loops import Loop
+
+type Evaluate = Callable[[int, int, Callable[[], None]], Evaluation]
+"""Scores the policy as it is now. It takes a stream, a number of episodes and a function to call after each step.
+
+The same stream gives the same episodes, and another stream gives others. A higher return is better.
+"""
+
+
+class Task(abc.ABC):
+    """A kind of training, as a job sees it. It need not have an environment.
+
+    Attributes:
+        evaluate: Without it, or if it gives no returns, the last policy is the one to export.
+        env_id: What `run.json` records as the environment.
+        description: What must be the same when the run is resumed, in words.
+        state: What a checkpoint holds besides the learner.
+        is_sound_after_fault: Whether a checkpoint may be written after an `EnvironmentFault`.
+    """
+
+    env_id: str | None = None
+    state: Mapping[str, Any] = {}
+    is_sound_after_fault = True
+
+    def __init__(self, learner: Learner, evaluate: Evaluate | None = None) -> None:
+        self.learner, self.evaluate = learner, evaluate
+        self.description = {
+            "the observation": policy_runner.describe_observation(learner.policy.time_step_spec.observation),
+            "the action": policy_runner.describe(learner.policy.action_spec, with_bounds=True),
+        }
+
+    @abc.abstractmethod
+    def start(self, is_resumed: bool) -> Loop:
+        """Returns the loop. It is called once, after any checkpoint has been restored."""
+
+    def take_statistics(self) -> dict[str, Any]:
+        """Returns the fields of a `Report` that concern the time since the last call."""
+        return self.learner.take_statistics()
