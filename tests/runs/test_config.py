@@ -15,7 +15,7 @@ from tfq_policies import Config
 from tfq_policies.runs import settings
 from tfq_policies.errors import ConfigError
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 TEXT = '# Réglages\nsteps = 100000\nhidden = [8, 4]\nepsilon = [1, 0.1, 5000]\nloss = "squared"\n'
 MEANT = Config(steps=100_000, hidden=(8, 4), epsilon=(1.0, 0.1, 5_000), loss="squared")
 

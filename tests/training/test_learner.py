@@ -89,8 +89,10 @@ class LearnerTest(modes.TestCase):
             loop.run(until)
         hosted, loop = build(LateReward(), host_loop, prioritized=True)
         loop.run(100)
-        self.assertEqual(compiled.agent.update_count, 41)
-        self.assertAllClose(weights(compiled.agent._q_network), weights(hosted.agent._q_network), atol=1e-5)
+        self.assertEqual(compiled.updater.agent.update_count, 41)
+        self.assertAllClose(
+            weights(compiled.updater.agent._q_network), weights(hosted.updater.agent._q_network), atol=1e-5
+        )
 
     @parameterized.parameters({}, {"prioritized": True, "num_envs": 16})
     def test_xla_updates_the_replay_in_place(self, **settings):

@@ -3,7 +3,7 @@ import tensorflow as tf
 from absl.testing import parameterized
 
 from tests import modes
-from tests.core.test_products import rewritten
+from tests.xla.test_matmul import rewritten
 
 
 class ConvolutionsTest(modes.TestCase):

@@ -33,5 +33,6 @@ def _format_1(learner: Learner) -> tuple[Any, Callable[[], None]]:
 
     parts = {"agent": updater.agent, "replay": updater.replay, "preprocessing": learner.policy.preprocessing}
     stored = tf.Module()
-    vars(stored).update(parts, _ledger=stored_counts, _lanes=stored_envs)
+    for key, part in (parts | {"_ledger": stored_counts, "_lanes": stored_envs}).items():
+        setattr(stored, key, part)
     return stored, finish
