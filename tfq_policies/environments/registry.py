@@ -10,6 +10,7 @@ from tfq_policies.environments.base import guarded
 from tfq_policies.environments.tensor.base import TensorEnvironment
 from tfq_policies.environments.tensor.beacon import Beacon, BeaconAlternatives
 from tfq_policies.environments.tensor.classic_control import Acrobot, CartPole, MountainCar
+from tfq_policies.environments.tensor.minatar import Breakout
 from tfq_policies.environments.tensor.taxi import Taxi
 from tfq_policies.errors import EnvironmentFault
 
@@ -19,6 +20,7 @@ TENSOR_ENVIRONMENTS: dict[str, type[TensorEnvironment]] = {
     "xla/Beacon-v0": Beacon,
     "xla/BeaconAlternatives-v0": BeaconAlternatives,
     "xla/CartPole-v1": CartPole,
+    "xla/MinAtar-Breakout": Breakout,
     "xla/MountainCar-v0": MountainCar,
     "xla/Taxi-v4": Taxi,
 }
