@@ -1,36 +1,38 @@
 #!/usr/bin/env bash
-# Makes a virtual environment in the checkout from its lock. Run again, it does nothing unless the lock has changed.
+# Makes .venv from the lock: Python 3.14, this package in editable mode, its extras, and the tools that check it.
+# Run again, it does nothing unless the lock has changed.
 #
-#   scripts/setup.sh            .venv: Python 3.11 and TensorFlow 2.22
-#   scripts/setup.sh classic    .venv-classic: Python 3.10 and TensorFlow 2.15, with Reverb and PySC2
-#   scripts/setup.sh lint       .venv-lint: ruff and mypy
-#   scripts/setup.sh uv         .venv-uv: only the installer, which the others use
-#
-# uv finds the right Python, or downloads it. Set PYTHON to choose the interpreter yourself.
+# uv finds Python 3.14, or downloads it. Set PYTHON to choose the interpreter yourself.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-stack=${1:-current}
-case $stack in
-  current) venv=.venv version=3.11 packages=(--editable '.[test]') ;;
-  classic) venv=.venv-classic version=3.10 packages=(--editable '.[test,reverb,sc2]') ;;
-  lint) venv=.venv-lint version=3.11 packages=(mypy ruff) ;;
-  uv) ;;
-  *) echo "Unknown stack '$stack'. Choose current, classic, lint or uv." >&2 && exit 2 ;;
-esac
+lock=requirements/lock.txt
+stamp="$PWD ${PYTHON:-} $(cat $lock setup.cfg | cksum)"
+[[ -x .venv/bin/python && -f .venv/stamp && $(<.venv/stamp) == "$stamp" ]] && exit
 
-uv=.venv-uv/bin/uv
-if [[ ! -x $uv ]]; then
-  python3 -m venv .venv-uv
-  .venv-uv/bin/python -m pip install --quiet uv==0.14.0
+uv=$(scripts/uv_path.sh)
+version=$(<.python-version)
+is_right() { [[ $("$1" --version 2>&1) == "Python $version."* ]]; }
+
+if [[ -n ${PYTHON:-} ]] && ! is_right "$PYTHON"; then
+  echo "PYTHON=$PYTHON is not Python $version, the newest for which TensorFlow has a build." >&2
+  exit 1
 fi
-[[ $stack == uv ]] && exit
+if [[ -n ${PYTHON:-} ]] || ! is_right .venv/bin/python; then
+  "$uv" venv --quiet --clear --no-project --python "${PYTHON:-$version}" .venv || {
+    cat >&2 <<END
 
-lock=requirements/$stack.txt
-stamp="$PWD ${PYTHON:-} $(cat "$lock" setup.cfg | cksum)"
-[[ -f $venv/stamp && $(<"$venv/stamp") == "$stamp" ]] && exit
+No environment with Python $version could be made. It is the newest Python for which TensorFlow has a build.
+If none was found or fetched, install one in any of these ways, and run this script again:
+    pyenv install $version
+    apt-get install python$version
+    conda create --prefix ~/python$version python=$version
+If it is not on your PATH, name it: PYTHON=~/python$version/bin/python scripts/setup.sh
+END
+    exit 1
+  }
+fi
 
-echo "Installing $lock into $venv ..." >&2
-$uv venv --quiet --allow-existing --python "${PYTHON:-$version}" "$venv"
-$uv pip install --quiet --python "$venv" --compile-bytecode --constraints "$lock" "${packages[@]}"
-echo "$stamp" >"$venv/stamp"
+echo "Installing $lock into .venv ..." >&2
+"$uv" pip install --quiet --python .venv --compile-bytecode --no-deps --requirements $lock --editable .
+echo "$stamp" >.venv/stamp

@@ -2,9 +2,10 @@
 
 import lazy_loader
 
-from tfq_policies.system import keras_version
+from tfq_policies.system import libraries, pysc2_repairs
 
-keras_version.require_keras_2()
+libraries.prepare()
+pysc2_repairs.prepare()
 
 # The public names are listed in __init__.pyi and load on first use, so that
 # the command line answers without importing TensorFlow.

@@ -29,6 +29,10 @@ class RunFolderError(TfqError, RuntimeError):
     """A run folder, checkpoint or export cannot be read or written as asked."""
 
 
+class MissingLibrary(TfqError, ModuleNotFoundError):
+    """A library is not installed. The message says what to run."""
+
+
 def cause_of(message: str) -> str:
     """Returns the end of a TensorFlow operation's message, without the name of the operation and of its files."""
     return message.partition("\n")[0].rpartition("}} ")[2].partition(" [Op:")[0].rpartition("; ")[2].rstrip(". ")

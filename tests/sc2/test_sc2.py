@@ -1,24 +1,19 @@
 """The `sc2` module against real pysc2, whose mock environment stands in for the game."""
 
 import numpy as np
-import pytest
 import tensorflow as tf
 from absl.testing import parameterized
+from pysc2.env import environment, mock_sc2_env, sc2_env
+from pysc2.lib import actions, features, point
+from pysc2.tests import dummy_observation
 from tf_agents.specs import array_spec
 from tf_agents.trajectories import StepType, time_step_spec
 
 import tfq_policies as tfq
 from tests import modes
 from tests.policies.fixtures import step_of
-from tfq_policies.errors import SpecError
-
-pytest.importorskip("pysc2")
-
-from pysc2.env import mock_sc2_env, sc2_env
-from pysc2.lib import actions, features, point
-from pysc2.tests import dummy_observation
-
 from tfq_policies import sc2
+from tfq_policies.errors import SpecError
 
 FORMAT = features.AgentInterfaceFormat(features.Dimensions(screen=(12, 8), minimap=(4, 6)), hide_specific_actions=False)
 FEW = {"screen": ["player_relative", "unit_hit_points"], "minimap": ["camera"]}
@@ -145,6 +140,31 @@ class EnvironmentTest(modes.TestCase):
         self.assertEqual(game.sent, [game.features.transform_action(game.response.observation, wanted)])
         self.assertEqual(step.observation["observation"]["previous_function"], -1)
 
+    @parameterized.parameters(
+        ("MoveToBeacon", None, 1912, 1),
+        ("DefeatRoaches", None, 1920, 1),
+        ("DefeatRoaches", None, 800, 0),
+        ("Simple64", None, 20_000, 0),
+        ("Simple64", 20_000, 20_000, 1),
+    )
+    def test_a_maps_clock_truncates(self, map_name, time_limit, game_loop, discount):
+        game = Game()
+        game.map_name, game.episode_length = map_name, 1
+        game.next_timestep[0].observation["game_loop"][0] = game_loop
+        env = sc2.Environment(game, time_limit=time_limit, **FEW)
+        env.reset()
+        step = env.step({"function": 0})
+        self.assertEqual((step.step_type, step.discount), (StepType.LAST, discount))
+
+    def test_pysc2s_own_limit_truncates(self):
+        game = Game()
+        env = sc2.Environment(game, **FEW)
+        env.reset()
+        # As SC2Env ends an episode at game_steps_per_episode.
+        game.next_timestep[0] = game.next_timestep[0]._replace(step_type=environment.StepType.LAST, discount=1.0)
+        step = env.step({"function": 0})
+        self.assertEqual((step.step_type, step.discount), (StepType.LAST, 1))
+
     @parameterized.parameters(False, True)
     def test_trains_and_exports(self, alternatives):
         games = []
@@ -154,6 +174,7 @@ class EnvironmentTest(modes.TestCase):
             return sc2.Environment(games[-1], alternatives, **FEW)
 
         settings = {"steps": 60, "learning_starts": 40, "batch_size": 4, "replay_capacity": 64, "eval_steps": 0}
+        settings |= {"num_envs": 1, "steps_per_round": 4, "updates_per_round": 1}
         result = tfq.train(make, out=self.get_temp_dir(), network="tfq_policies.sc2:QNetwork", xla=False, **settings)
         self.assertGreater(len(games[0].sent), 15)
         for policy in (result.policy, result.folder):

@@ -14,6 +14,18 @@ from tfq_policies.core.specs import Nest
 from tfq_policies.errors import SpecError
 from tfq_policies.sc2.interface import Interface
 
+# A mini-game reports that its time is up as a victory, which pysc2 cannot tell from a true end. These are the game
+# loops, at 16 a second, from which an end is the clock's. A map with 0 can end in no other way.
+_TIME_LIMITS = {
+    "BuildMarines": 0,
+    "CollectMineralShards": 0,
+    "CollectMineralsAndGas": 0,
+    "DefeatRoaches": 120 * 16,
+    "DefeatZerglingsAndBanelings": 120 * 16,
+    "FindAndDefeatZerglings": 180 * 16,
+    "MoveToBeacon": 0,
+}
+
 
 class Environment(PyEnvironment):
     """Plays the one agent of a pysc2 environment, which `close` closes.
@@ -22,14 +34,16 @@ class Environment(PyEnvironment):
         env: An `SC2Env`, or anything with its interface.
         alternatives: Whether a step gives one value of one head: a function, then each of its arguments in
             turn. The game moves on only when the call is complete, and the mask says which head is next.
+        time_limit: The game loop at which the map's own clock ends an episode. An end from then on is a truncation,
+            as is one by `game_steps_per_episode`. It is known for pysc2's mini-games.
         **entries: Which `screen`, `minimap` and `structured` features to keep, as for `Interface`.
     """
 
-    def __init__(self, env: Any, alternatives: bool = False, **entries: Any) -> None:
+    def __init__(self, env: Any, alternatives: bool = False, *, time_limit: int | None = None, **entries: Any) -> None:
         super().__init__(handle_auto_reset=True)
         self.interface = Interface(env.observation_spec(), env.action_spec(), **entries)
         self.function_table = table = self.interface.function_table
-        self._env, self._alternatives = env, alternatives
+        self._env, self._alternatives, self._time_limit = env, alternatives, time_limit
         self._call: dict[str, Any] = {}
         self._features: dict[str, Nest] = {}
         observation, action = self.interface.observation_spec, self.interface.action_spec
@@ -50,7 +64,7 @@ class Environment(PyEnvironment):
         self._env.close()
 
     def _reset(self) -> TimeStep:
-        return self._arrive(*self._env.reset())
+        return self._observe(*self._env.reset())
 
     def _step(self, action: Nest) -> TimeStep:
         if self._alternatives:
@@ -58,7 +72,7 @@ class Environment(PyEnvironment):
             if self._next_head():
                 return self._time_step(StepType.MID, 0.0, 1.0)
             action = self._call
-        return self._arrive(*self._env.step([self.interface.function_call(action)]))
+        return self._observe(*self._env.step([self.interface.function_call(action)]))
 
     def _next_head(self) -> str | None:
         """Returns the head that the call needs next, or None if it is complete."""
@@ -75,10 +89,16 @@ class Environment(PyEnvironment):
         index = int(action) - start
         self._call[name] = divmod(index, table.shape(name)[1])[::-1] if name in table.spatial else index
 
-    def _arrive(self, step: Any) -> TimeStep:
+    def _observe(self, step: Any) -> TimeStep:
         self._call, self._features = {}, self.interface.observation(step.observation)
         # pysc2 gives a first step the discount 0, and TF-Agents gives it 1.
-        return self._time_step(step.step_type, step.reward, 1.0 if step.first() else step.discount)
+        goes_on = step.first() or (step.last() and self._is_out_of_time(step.observation))
+        return self._time_step(step.step_type, step.reward, 1.0 if goes_on else step.discount)
+
+    def _is_out_of_time(self, observation: Any) -> bool:
+        known = _TIME_LIMITS.get(getattr(self._env, "map_name", ""))
+        limit = known if self._time_limit is None else self._time_limit
+        return limit is not None and observation["game_loop"][0] >= limit
 
     def _time_step(self, step_type: int, reward: float, discount: float) -> TimeStep:
         observation = self._features

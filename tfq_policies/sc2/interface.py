@@ -59,18 +59,18 @@ class Interface:
         self.function_table = table = function_table(action_spec)
         self.action_spec = table.action_spec()
         self.observation_spec: dict[str, Nest] = {AVAILABLE_ACTIONS: tf.TensorSpec(table.shape(FUNCTION), tf.bool)}
-        for surface, names in (("screen", screen), ("minimap", minimap)):
-            layers = _LAYERS[surface]
-            given, needed = shapes.get(f"feature_{surface}"), (len(layers), *table.shape(surface))
+        for view, names in (("screen", screen), ("minimap", minimap)):
+            layers = _LAYERS[view]
+            given, needed = shapes.get(f"feature_{view}"), (len(layers), *table.shape(view))
             if given is None or tuple(given) != needed:
                 raise SpecError(
-                    f"The head {surface!r} has shape {table.shape(surface)}, so feature_{surface} needs shape "
+                    f"The head {view!r} has shape {table.shape(view)}, so feature_{view} needs shape "
                     f"{needed}, but has {given}. Give pysc2 feature_dimensions, and the FEATURES action space."
                 )
             names = layers._fields if names is None else names
             if not names or not set(names) <= set(layers._fields):
-                raise SpecError(f"{surface} needs one or more of the layers {layers._fields}, but is {names!r}.")
-            self.observation_spec[surface] = {name: _layer_spec(getattr(layers, name), needed[1:]) for name in names}
+                raise SpecError(f"{view} needs one or more of the layers {layers._fields}, but is {names!r}.")
+            self.observation_spec[view] = {name: _layer_spec(getattr(layers, name), needed[1:]) for name in names}
         fixed = [name for name, shape in shapes.items() if all(shape) and not name.startswith(("feature_", "rgb_"))]
         if not set(structured) <= set(fixed):
             raise SpecError(f"structured needs a list of entries of fixed shape, from {fixed}, but is {structured!r}.")
@@ -83,14 +83,14 @@ class Interface:
         available = np.zeros(self.function_table.size(FUNCTION), bool)
         available[np.asarray(observation[AVAILABLE_ACTIONS], int)] = True
         converted: dict[str, Nest] = {name: np.array(observation[name], np.int32) for name in self._structured}
-        for surface, layers in _LAYERS.items():
-            planes = np.asarray(observation[f"feature_{surface}"])
-            needed = (len(layers), *self.function_table.shape(surface))
+        for view, layers in _LAYERS.items():
+            planes = np.asarray(observation[f"feature_{view}"])
+            needed = (len(layers), *self.function_table.shape(view))
             if planes.shape != needed:
-                raise SpecError(f"feature_{surface} has shape {planes.shape}, but {surface!r} needs {needed}.")
-            converted[surface] = {
+                raise SpecError(f"feature_{view} has shape {planes.shape}, but {view!r} needs {needed}.")
+            converted[view] = {
                 name: _fitted(planes[getattr(layers, name).index], spec)
-                for name, spec in self.observation_spec[surface].items()
+                for name, spec in self.observation_spec[view].items()
             }
         return {**converted, AVAILABLE_ACTIONS: available}
 

@@ -31,7 +31,7 @@ class QNetwork(MixedQNetwork):
         entries = specs.split_mask(input_tensor_spec)[0]
         if not isinstance(entries, Mapping) or not {"screen", "minimap"} <= set(entries):
             raise SpecError(f"The observation must be a dict with a screen and a minimap, but is {entries}.")
-        sizes = (tuple(tf.nest.flatten(entries[surface])[0].shape[:2])[::-1] for surface in ("screen", "minimap"))
+        sizes = (tuple(tf.nest.flatten(entries[view])[0].shape[:2])[::-1] for view in ("screen", "minimap"))
         interface = features.AgentInterfaceFormat(features.Dimensions(*sizes))
         table = function_table(features.Features(interface).action_spec())
         super().__init__(
