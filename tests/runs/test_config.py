@@ -12,8 +12,8 @@ import tfq_policies
 from scripts.docs import document_settings
 from tests import modes
 from tfq_policies import Config
-from tfq_policies.runs import settings
 from tfq_policies.errors import ConfigError
+from tfq_policies.runs import settings
 
 ROOT = Path(__file__).parents[2]
 TEXT = '# Réglages\nsteps = 100000\nhidden = [8, 4]\nepsilon = [1, 0.1, 5000]\nloss = "squared"\n'

@@ -8,10 +8,9 @@ from importlib import resources
 from pathlib import Path
 from typing import Any, Literal
 
-from tfq_policies.runs import settings
 from tfq_policies.errors import ConfigError
-from tfq_policies.runs.settings import Schedule
-from tfq_policies.runs.settings import setting
+from tfq_policies.runs import settings
+from tfq_policies.runs.settings import Schedule, setting
 
 Factory = str | Callable[..., Any]
 _TINY = 1e-30
@@ -86,7 +85,7 @@ class Config:
     checkpoint_steps: int = setting(100_000, "Steps between checkpoints; 0 for one at the end only.", 0)
     report_steps: int = setting(1_000, "Steps between rows of metrics.", 1)
 
-    def __new__(cls, **values: Any) -> "Config":
+    def __new__(cls, **values: Any) -> Config:
         settings.check_keys(cls, values)
         return super().__new__(cls)
 
@@ -101,12 +100,12 @@ class Config:
             if getattr(self, f"{name}_args") and not getattr(self, name):
                 raise ConfigError(f"{name}_args is set, but {name} is not.")
 
-    def replace(self, **changes: Any) -> "Config":
+    def replace(self, **changes: Any) -> Config:
         """Returns a copy with some settings changed."""
         return dataclasses.replace(self, **changes)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> "Config":
+    def load(cls, path: str | os.PathLike[str]) -> Config:
         """Reads a TOML file. A key that it leaves out has its default."""
         values = settings.read(Path(path))
         try:
@@ -115,7 +114,7 @@ class Config:
             raise ConfigError(f"{path}: {error}") from None
 
     @classmethod
-    def for_task(cls, env_id: str) -> "Config":
+    def for_task(cls, env_id: str) -> Config:
         """Returns the task's preset if it has one, and otherwise the defaults."""
         name = env_id.rpartition(":")[2].removeprefix("xla/").replace("/", "-")
         presets = {preset.name: preset for preset in resources.files(__package__).joinpath("presets").iterdir()}

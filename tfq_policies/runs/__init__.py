@@ -1,0 +1,1 @@
+"""Settings, run folders, checkpoints, metrics and their migrations."""
