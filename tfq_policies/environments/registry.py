@@ -3,6 +3,8 @@
 import difflib
 import functools
 import importlib
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import gymnasium
 
@@ -24,22 +26,35 @@ TENSOR_ENVIRONMENTS: dict[str, type[TensorEnvironment]] = {
     "xla/MountainCar-v0": MountainCar,
     "xla/Taxi-v4": Taxi,
 }
+# Packages that register ids only once they are imported.
+_PACKAGES = {"ALE/": "ale_py", "MiniGrid-": "minigrid", "BabyAI-": "minigrid"}
 
 
-def make(env_id: str, render: bool = False) -> gymnasium.Env | TensorEnvironment:
+def make(
+    env_id: str, render: bool = False, arguments: Mapping[str, Any] | None = None
+) -> gymnasium.Env | TensorEnvironment:
     """Makes a Gymnasium id, `module:Id` or `xla/NAME`. To be rendered, the last is its Gymnasium twin."""
-    if env_id in TENSOR_ENVIRONMENTS:
-        return make(env_id.removeprefix(TENSOR_PREFIX), render) if render else TENSOR_ENVIRONMENTS[env_id]()
+    maker: Callable[..., Any]
+    options = {**(arguments or {}), **({"render_mode": "rgb_array"} if render else {})}
+    if env_id in TENSOR_ENVIRONMENTS and not render:
+        maker = TENSOR_ENVIRONMENTS[env_id]
+    else:
+        name = find(env_id.removeprefix(TENSOR_PREFIX) if env_id in TENSOR_ENVIRONMENTS else env_id)
+        # Gymnasium's checker warns of observations that work here, and costs time on each step.
+        maker = functools.partial(gymnasium.make, name, disable_env_checker=True)
+    return guarded(f"to start as {env_id!r}", functools.partial(maker, **options))
+
+
+def find(env_id: str) -> str:
+    """Imports the module that registers a Gymnasium id or `module:Id`, and returns the id alone."""
     module, _, name = env_id.rpartition(":")
+    module = module or next((package for prefix, package in _PACKAGES.items() if name.startswith(prefix)), "")
     if module:
         guarded(f"to import {module!r}", importlib.import_module, module)
     # Gymnasium takes a name without a version to mean the newest.
     if not any(name in (known, known.rpartition("-v")[0]) for known in gymnasium.registry):
         raise EnvironmentFault(_unknown_id_message(name))
-    options = {"render_mode": "rgb_array"} if render else {}
-    # Gymnasium's checker warns of observations that work here, and costs time on each step.
-    make_it = functools.partial(gymnasium.make, name, disable_env_checker=True, **options)
-    return guarded(f"to start as {env_id!r}", make_it)
+    return name
 
 
 def _unknown_id_message(name: str) -> str:

@@ -36,7 +36,7 @@ def open_batch(source: Source, size: int = 1, seed: int | None = None, render: b
     """
     if size < 1:
         raise ConfigError(f"The number of environments must be at least 1, but is {size}.")
-    first = _make(source, render)
+    first = make(source, render)
     if isinstance(first, TensorEnvironment):
         return TensorBatch(first.as_tf_environment(size, seed), seed)
     if not can_copy(source):
@@ -45,7 +45,7 @@ def open_batch(source: Source, size: int = 1, seed: int | None = None, render: b
     try:
         is_batched = isinstance(first, VectorEnv) or (not isinstance(first, gymnasium.Env) and first.batched)
         while len(envs) < size and not is_batched:
-            envs.append(_make(source, render=False))
+            envs.append(make(source, render=False))
             if envs[-1] is first:
                 raise EnvironmentFault("The environment function must make a new environment on each call.")
         return _open(envs, seed, owned=[env for env in envs if hasattr(env, "close")])
@@ -57,13 +57,14 @@ def open_batch(source: Source, size: int = 1, seed: int | None = None, render: b
         raise
 
 
-def _make(source: Source, render: bool) -> Any:
+def make(source: Source, render: bool = False) -> Any:
+    """Returns the environment that `source` is, names or makes."""
     if isinstance(source, Instance | TensorEnvironment):
         return source
     if isinstance(source, str):
         return registry.make(source, render)
     if callable(source):
-        return _make(guarded("to start", source), render)
+        return make(guarded("to start", source), render)
     raise EnvironmentFault(
         f"{type(source).__module__}.{type(source).__name__} is not an environment. Give an id, a Gymnasium, "
         "TF-Agents or tensor environment, or a function that makes one."

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from tfq_policies.errors import ConfigError
-from tfq_policies.runs import settings
+from tfq_policies.runs import settings, task_settings
 from tfq_policies.runs.settings import Schedule, setting
 
 Factory = str | Callable[..., Any]
@@ -29,6 +29,16 @@ class Config:
         1, "Copies of the environment to step together. A vector environment has its own.", 1, 65_536
     )
     xla: bool | Literal["auto"] = setting("auto", "Whether to compile with XLA; `auto` does if the network allows.")
+
+    env_args: Mapping[str, Any] = setting({}, "Keyword arguments for making the environment.")
+    wrappers: Any = setting((), "Wrappers, innermost first: each a `module:name`, or `{name = {arguments}}`.")
+    observation_keys: Any = setting((), "The entries of a `Dict` observation to use; by default all but text.")
+    drop_observation_keys: Any = setting((), "Entries of a `Dict` observation to leave out.")
+    atari_preprocessing: bool = setting(True, "Give an `ALE/` id the standard preprocessing, with 4 stacked frames.")
+    eval_env: Factory = setting("", "The id of another environment to evaluate on.")
+    eval_env_args: Mapping[str, Any] = setting({}, "Changes to `env_args` for evaluation.")
+    eval_wrappers: Any = setting("same", "Wrappers for evaluation, in place of `wrappers`.")
+    legacy_inputs: bool = setting(False, "Read images and preprocessed observations as release 0.1 did, for its runs.")
 
     hidden: tuple[int, ...] = setting((128, 128), "The widths of the hidden layers.", 1)
     conv: tuple[tuple[int, int, int], ...] | Literal["auto"] = setting(
@@ -92,6 +102,8 @@ class Config:
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             object.__setattr__(self, field.name, settings.checked(field, getattr(self, field.name)))
+        for name in ("wrappers", "eval_wrappers", "observation_keys", "drop_observation_keys"):
+            object.__setattr__(self, name, task_settings.checked(name, getattr(self, name)))
         if self.v_min >= self.v_max:
             raise ConfigError(f"v_min must be below v_max, but they are {self.v_min:g} and {self.v_max:g}.")
         if self.action_bins and self.head == "naf":
@@ -99,6 +111,15 @@ class Config:
         for name in ("network", "preprocessor"):
             if getattr(self, f"{name}_args") and not getattr(self, name):
                 raise ConfigError(f"{name}_args is set, but {name} is not.")
+
+    def preprocesses_atari(self, env: object) -> bool:
+        """Says whether `env` is the id of an Atari game that gets the standard preprocessing."""
+        return self.atari_preprocessing and isinstance(env, str) and env.rpartition(":")[2].startswith("ALE/")
+
+    def fitted_to(self, env: object) -> Config:
+        """Returns these settings with what `env` implies: an agent with no memory sees 4 frames of an Atari game."""
+        is_blind = self.preprocesses_atari(env) and self.frame_stack == 1 and not self.lstm_size
+        return self.replace(frame_stack=4) if is_blind else self
 
     def replace(self, **changes: Any) -> Config:
         """Returns a copy with some settings changed."""
