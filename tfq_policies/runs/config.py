@@ -89,7 +89,11 @@ class Config:
     priority_beta: Schedule = setting((0.4, 1.0, 100_000), "How much importance weights correct; a schedule.", 0, 1)
     priority_epsilon: float = setting(1e-6, "Added to each absolute TD error.", 0, 1)
 
-    eval_steps: int = setting(10_000, "Steps between evaluations; 0 for none.", 0)
+    start_from: str = setting("", "A run or an export whose weights this run begins with.")
+    eval_steps: int | Literal["auto"] = setting(
+        "auto", "Steps between evaluations; 0 for none. `auto` is 10,000, or more if episodes are long.", 0
+    )
+    eval_max_episode_steps: int = setting(10_000, "An evaluation cuts an episode short here.", 1)
     eval_episodes: int = setting(20, "Episodes in an evaluation.", 1)
     stop_return: float = setting(math.inf, "Stop once an evaluation's mean return reaches this.", -math.inf, math.inf)
     checkpoint_steps: int = setting(100_000, "Steps between checkpoints; 0 for one at the end only.", 0)

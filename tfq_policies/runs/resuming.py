@@ -17,6 +17,7 @@ NOTE_FILE = "checkpoint.json"
 
 CHANGEABLE = (
     *("steps", "xla", "eval_steps", "eval_episodes", "stop_return", "checkpoint_steps", "report_steps"),
+    "eval_max_episode_steps",
     *("gamma", "double", "loss", "learning_rate", "adam_epsilon", "max_gradient_norm", "batch_size"),
     *("updates_per_round", "target_update_tau", "exploration", "epsilon", "temperature", "priority_beta"),
 )

@@ -112,6 +112,8 @@ class Job:
     ) -> None:
         self._task, self._learner, self._best = task, task.learner, best
         self._writer, self._on_report, self._config = writer, on_report, task.learner.config
+        if self._config.eval_steps == "auto":
+            self._config = self._config.replace(eval_steps=10_000)
         note = writer.restore() if resume else None
         self.steps = self._saved_steps = note.steps if note else 0
         self._reported_steps = note.reported_steps if note else 0
