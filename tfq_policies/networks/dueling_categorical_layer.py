@@ -5,18 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.framework import type_spec_registry
 
 from tfq_policies.core import masking
 from tfq_policies.distributions.dueling_categorical import DuelingCategorical
 from tfq_policies.errors import ConfigError, SpecError
-from tfq_policies.xla import compilation
+from tfq_policies.xla import compilation, type_specs
 
-# A functional model takes a composite output only if its type has a shape and a dtype. TFP generates
-# the type without them, so it gets those of a sample.
-_TYPE = type_spec_registry.lookup(f"{DuelingCategorical.__module__}.DuelingCategorical_ACTTypeSpec")
-_TYPE.shape = property(lambda spec: spec._param_specs["advantages"].shape[:-1])
-_TYPE.dtype = property(lambda spec: spec._non_tensor_params["dtype"])
+type_specs.add_shape_and_dtype(DuelingCategorical, "advantages")
 
 
 @tf.keras.utils.register_keras_serializable("tfq_policies")
