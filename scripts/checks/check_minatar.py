@@ -63,11 +63,9 @@ def compare_steps() -> None:
         state, ours = step(state, tf.constant([steps[time][0] if time < len(steps) else STAY for steps in episodes]))
         for steps, *outcome in zip(episodes, *map(np.array, ours), strict=True):
             if time < len(steps):
-                assert all(map(np.array_equal, outcome, steps[time][1:])), f"Step {time} differs."
+                assert all(map(np.array_equal, outcome, steps[time][1:], strict=True)), f"Step {time} differs."
                 refilled = time and outcome[0][..., BRICK].sum() > steps[time - 1][1][..., BRICK].sum()
-                counts.update(
-                    {"steps": 1, "bricks": int(outcome[1]), "ends": int(outcome[2]), "refills": int(refilled)}
-                )
+                counts.update(steps=1, bricks=int(outcome[1]), ends=int(outcome[2]), refills=int(refilled))
     print("All equal:", ", ".join(f"{count:,} {name}" for name, count in counts.items()))
 
 
