@@ -12,7 +12,7 @@ from tfq_policies.errors import SpecError
 
 
 class DuelingCategorical(ShiftedCategorical):
-    """`softmax(Q / temperature)` over the legal actions, with Q from a dueling head (Wang et al., 2016).
+    """`softmax(Q / temperature)` over the legal actions, with Q in the dueling form (Wang et al., 2016).
 
     With a state value, Q = V + A - mean(A), where the mean is over legal actions. Without one, Q = A.
     Samples, probabilities, entropy and KL all follow the temperature; the values do not.

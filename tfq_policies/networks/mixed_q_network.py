@@ -1,4 +1,4 @@
-"""A fully convolutional Q-network with spatial and structured heads (after Vinyals et al., 2017)."""
+"""A fully convolutional Q-network for functions with arguments (after Vinyals et al., 2017)."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -24,15 +24,15 @@ from tfq_policies.networks.spatial_encoder import Embedding, SpatialEncoder
 CONVOLUTIONS = ((16, 3, 1), (16, 3, 1))
 HIDDEN = (128,)
 
-_SURFACES = ("screen", "minimap")
+_SPATIAL_INPUTS = ("screen", "minimap")
 _COSINES = 64
 
 
 class MixedQNetwork(network.Network):
-    """Gives a `MixedQValues`: a Q-map for each spatial head and a Q-vector for each structured one.
+    """Gives a `MixedQValues`: a Q-map for each spatial entry of a table, and a Q-vector for each structured one.
 
-    The observation is a dict. `screen`, `minimap` and any other entry that a head lies on hold a layer or a
-    nest of layers, each `[height, width]` or `[height, width, channels]`. The other entries are structured
+    The observation is a dict. Its spatial inputs are `screen`, `minimap` and any other that an argument points into.
+    Each holds a layer or a nest of layers, `[height, width]` or `[height, width, channels]`. The rest are structured
     features, which are broadcast over the layers. A bounded integer with no channels is a category, and is embedded.
 
     Args:
@@ -40,9 +40,9 @@ class MixedQNetwork(network.Network):
         action_spec: The table's `action_spec()` for a function and its arguments, or its `flat_action_spec()`
             for alternatives.
         function_table: A `FunctionTable`, or a dict of its keywords.
-        conv_layer_params: `(filters, kernel, 1)` for each convolution of a surface.
-        fc_layer_params: The widths of the layers from the pooled surfaces to the structured heads.
-        embedding_size: The channels that a surface's layers are embedded in.
+        conv_layer_params: `(filters, kernel, 1)` for each convolution of a spatial input.
+        fc_layer_params: The widths of the layers from the pooled spatial inputs to the Q-vectors.
+        embedding_size: The channels that a spatial input's layers are embedded in.
         by_function: Whether an argument has values of its own for each function that uses it. A spatial one
             that several use is then a `MapsByFunction`, and a structured one has an axis for them.
         dueling: Whether Q is a state value plus advantages, centred on their mean over legal actions.
@@ -77,17 +77,18 @@ class MixedQNetwork(network.Network):
         self._rows = 1 if self._is_implicit else self.head.size
         self._activation = tf.keras.activations.get(activation_fn)
 
-        surfaces, structured = _sorted_entries(specs.split_mask(input_tensor_spec)[0], table)
-        self._surfaces = {
+        spatial, structured = _split_inputs(specs.split_mask(input_tensor_spec)[0], table)
+        self._encoders = {
             key: SpatialEncoder(spec, embedding_size, conv_layer_params or (), activation_fn)
-            for key, spec in surfaces.items()
+            for key, spec in spatial.items()
         }
+        self._surfaces = self._encoders  # Their key in checkpoints of format 1.
         self._context = Embedding(structured, 0, 2 * embedding_size) if tf.nest.flatten(structured) else None
         self._hidden = [tf.keras.layers.Dense(width, activation_fn) for width in fc_layer_params or ()]
 
         depends = by_function and not self._is_flat and table.uses
         self._users = {key: max(int(table.uses[key].sum()), 1) if depends else 1 for key in table.argument_names}
-        # A structured head's Q-values, or the offsets of a spatial one's maps.
+        # A structured entry's Q-values, or the offsets of a spatial one's maps.
         self._vectors = {key: output_layer(math.prod(self._vector_shape(key)) * self._rows) for key in table.names}
         self._value = output_layer(self._rows) if dueling else None
         channels = conv_layer_params[-1][0] if conv_layer_params else embedding_size
@@ -116,69 +117,71 @@ class MixedQNetwork(network.Network):
         observation, own_mask = specs.split_mask(observation)
         masks = self._layout.complete_mask(observation, own_mask if action_mask is None else action_mask, rank)
         squash = network_utils.BatchSquash(rank)
-        surfaces, embedding = self._embed(tf.nest.map_structure(squash.flatten, observation))
-        surfaces, embedding = tf.nest.map_structure(squash.unflatten, (surfaces, embedding))
+        feature_maps, embedding = self._embed(tf.nest.map_structure(squash.flatten, observation))
+        feature_maps, embedding = tf.nest.map_structure(squash.unflatten, (feature_maps, embedding))
 
         table, size = self.function_table, self.head.size
         if self._is_implicit:
             taus = self.head.network_arguments(None)["taus"] if taus is None else taus
-            embedding, size = embedding[..., None, :] * self._levels("", embedding.shape[-1], taus), taus.shape[0]
+            embedding, size = embedding[..., None, :] * self._embed_taus("", embedding.shape[-1], taus), taus.shape[0]
         value = specs.reshape_inner(self._value(embedding), rank, [1, size, 1]) if self._value else None
-        heads: dict[str, Any] = {}
+        entries: dict[str, Any] = {}
         for name in table.names:
             vectors = specs.reshape_inner(self._vectors[name](embedding), rank, [size, *self._vector_shape(name)])
-            heads[name] = tf.einsum("...kga->...gka", vectors)
+            entries[name] = tf.einsum("...kga->...gka", vectors)
         for name in table.spatial:
-            features, weights = surfaces[table.surface(name)], tf.convert_to_tensor(self._kernels[name])
+            features, weights = feature_maps[table.surface(name)], tf.convert_to_tensor(self._kernels[name])
             if self._is_implicit:
-                weights *= tf.transpose(self._levels(name, features.shape[-1], taus))
-            heads[name] = MapsByFunction(features, weights, heads[name][..., 0])
-        heads = (self._alternatives if self._is_flat else self._calls)(heads, value, masks)
-        outputs = {name: self._arranged(name, numbers, rank) for name, numbers in heads.items()}
+                weights *= tf.transpose(self._embed_taus(name, features.shape[-1], taus))
+            entries[name] = MapsByFunction(features, weights, entries[name][..., 0])
+        entries = (self._alternatives if self._is_flat else self._calls)(entries, value, masks)
+        outputs = {name: self._arranged(name, numbers, rank) for name, numbers in entries.items()}
         spatial, structured = ({name: outputs[name] for name in names} for names in (table.spatial, table.structured))
         return MixedQValues(spatial, structured), network_state
 
     def _embed(self, observation: Mapping[str, Nest]) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
-        """Returns each surface's features `[B, height, width, C]`, and a summary of everything, `[B, E]`."""
-        structured = {key: part for key, part in observation.items() if key not in self._surfaces}
+        """Returns each spatial input's features `[B, height, width, C]`, and a summary of everything, `[B, E]`."""
+        structured = {key: part for key, part in observation.items() if key not in self._encoders}
         context = self._activation(self._context(structured)) if self._context else None
-        surfaces = {key: surface(observation[key], context) for key, surface in self._surfaces.items()}
-        pooled = [tf.reduce_max(features, axis=[1, 2]) for features in surfaces.values()]
+        feature_maps = {key: encoder(observation[key], context) for key, encoder in self._encoders.items()}
+        pooled = [tf.reduce_max(features, axis=[1, 2]) for features in feature_maps.values()]
         embedding = tf.concat(pooled if context is None else [*pooled, context], axis=-1)
         for layer in self._hidden:
             embedding = layer(embedding)
-        return surfaces, embedding
+        return feature_maps, embedding
 
-    def _levels(self, name: str, width: int, taus: tf.Tensor) -> tf.Tensor:
+    def _embed_taus(self, name: str, width: int, taus: tf.Tensor) -> tf.Tensor:
         """Returns `[K, width]`, by which IQN multiplies features at each quantile level."""
         key = f"levels_{name}"
         if key not in self._tau_layers:
             self._tau_layers[key] = tf.keras.layers.Dense(width, "relu")
         return self._tau_layers[key](tf.cos(taus[:, None] * (math.pi * np.arange(_COSINES, dtype=np.float32))))
 
-    def _alternatives(self, heads: dict[str, Any], value: tf.Tensor | None, masks: Masks) -> dict[str, Any]:
-        """Returns numbers `[..., 1, K, A]` for each head. They compete, so they share one dueling mean."""
-        heads = {name: _written_out(part) if isinstance(part, MapsByFunction) else part for name, part in heads.items()}
+    def _alternatives(self, entries: dict[str, Any], value: tf.Tensor | None, masks: Masks) -> dict[str, Any]:
+        """Returns numbers `[..., 1, K, A]` for each entry. They compete, so they share one dueling mean."""
+        entries = {
+            name: _written_out(part) if isinstance(part, MapsByFunction) else part for name, part in entries.items()
+        }
         if value is None:
-            return heads
+            return entries
         mask = self._layout.flat_mask(masks)  # type: ignore[attr-defined]
-        advantages = tf.concat(list(heads.values()), axis=-1)
+        advantages = tf.concat(list(entries.values()), axis=-1)
         mean = masking.masked_mean(advantages, None if mask is None else mask[..., None, None, :])
-        return {name: part + (value - mean[..., None]) for name, part in heads.items()}
+        return {name: part + (value - mean[..., None]) for name, part in entries.items()}
 
-    def _calls(self, heads: dict[str, Any], value: tf.Tensor | None, masks: Masks) -> dict[str, Any]:
-        """Returns numbers `[..., G, K, A]` for each head, or the factors of several maps."""
-        for name, part in heads.items() if value is not None else ():
+    def _calls(self, entries: dict[str, Any], value: tf.Tensor | None, masks: Masks) -> dict[str, Any]:
+        """Returns numbers `[..., G, K, A]` for each entry, or the factors of several maps."""
+        for name, part in entries.items() if value is not None else ():
             legal = masks.get(name)
             if name == FUNCTION:
-                heads[name] = masking.dueling_q_values(
+                entries[name] = masking.dueling_q_values(
                     part, value, None if legal is None else legal[..., None, None, :]
                 )
             else:
-                # An argument's values lie around its function's, not the state's, so they keep a level of their own.
-                heads[name] = _centred(part, value, legal) if isinstance(part, MapsByFunction) else part + value
-        single = {name: _written_out(heads[name]) for name in self.function_table.spatial if self._users[name] == 1}
-        return heads | single
+                # An argument's values lie around its function's, not the state's, so they keep an offset of their own.
+                entries[name] = _centred(part, value, legal) if isinstance(part, MapsByFunction) else part + value
+        single = {name: _written_out(entries[name]) for name in self.function_table.spatial if self._users[name] == 1}
+        return entries | single
 
     def _arranged(self, name: str, numbers: Any, rank: int) -> Any:
         if isinstance(numbers, MapsByFunction):
@@ -204,20 +207,20 @@ def _centred(maps: MapsByFunction, value: tf.Tensor, mask: tf.Tensor | None) -> 
     return maps._replace(offsets=maps.offsets + value[..., 0] - tf.einsum("...c,gck->...gk", mean, maps.weights))
 
 
-def _sorted_entries(spec: Nest, table: FunctionTable) -> tuple[dict[str, Nest], dict[str, Nest]]:
-    """Returns the specs of the surfaces and of the structured features, checked against the spatial heads."""
+def _split_inputs(spec: Nest, table: FunctionTable) -> tuple[dict[str, Nest], dict[str, Nest]]:
+    """Returns the specs of the spatial inputs and of the structured features, checked against the table."""
     if not isinstance(spec, Mapping):
         raise SpecError(f"A MixedQNetwork needs a dict of screen, minimap and structured features, but got {spec}.")
-    names = {*_SURFACES, *map(table.surface, table.spatial)}
-    surfaces = {key: spec[key] for key in sorted(spec) if key in names}
-    for key, layers in surfaces.items():
+    names = {*_SPATIAL_INPUTS, *map(table.surface, table.spatial)}
+    spatial = {key: spec[key] for key in sorted(spec) if key in names}
+    for key, layers in spatial.items():
         shapes = [tuple(layer.shape) for layer in tf.nest.flatten(layers)]
         if len({shape[:2] for shape in shapes}) != 1 or min(map(len, shapes)) < 2:
             raise SpecError(f"The layers of {key!r} need the same height and width, channels last, but have {shapes}.")
     for name, shape in table.spatial.items():
         key = table.surface(name)
-        found = tuple(tf.nest.flatten(surfaces[key])[0].shape) if key in surfaces else None
+        found = tuple(tf.nest.flatten(spatial[key])[0].shape) if key in spatial else None
         if found is None or found[:2] != shape:
             has = f"only the entries {list(spec)}" if found is None else f"layers of shape {found}"
-            raise SpecError(f"The head {name!r} has shape {shape} and lies on {key!r}, but the observation has {has}.")
-    return surfaces, {key: part for key, part in spec.items() if key not in names}
+            raise SpecError(f"The argument {name!r} has shape {shape} on {key!r}, but the observation has {has}.")
+    return spatial, {key: part for key, part in spec.items() if key not in names}
