@@ -60,7 +60,7 @@ class TabulatedArgument(ArgumentValues):
     """Values that are written out.
 
     Attributes:
-        outputs: `[..., G, *head shape]`, or with 1 for G if the functions share them.
+        outputs: `[..., G, *head.shape(A)]`, or with 1 for G if the functions share them.
         mask: `[..., A]` or None.
         read: Makes the action value of outputs and a mask.
         batch_rank: The rank of `[...]`.

@@ -19,11 +19,11 @@ Heads = dict[str, tf.Tensor]
 class FunctionCallActionValue(ActionValue):
     """Q(s, f, a) is the mean of function f's Q-value and those of the arguments that f uses, given f.
 
-    An action is a dict with an entry for each head. An argument that the function does not use is 0 when
+    An action is a dict like the table's `action_spec()`. An argument that the function does not use is 0 when
     acting, and is ignored when evaluating.
 
     Attributes:
-        function: The function head, masked by what is available.
+        function: The functions' own values, masked by what is available.
         arguments: The values of each argument that some function uses.
     """
 
@@ -68,7 +68,7 @@ class FunctionCallActionValue(ActionValue):
         return DiscreteActionValue(tf.stop_gradient(total / parts), mask=mask)
 
     def to_actions(self, indices: Heads) -> Heads:
-        """Returns the environment's form of a position in each head. An unused head may be left out."""
+        """Returns the environment's form of a position in each entry. An unused argument may be left out."""
         function = indices[FUNCTION]
         positions = {FUNCTION: function} | {
             name: tf.where(self.is_used(name, function), indices.get(name, 0), 0) for name in self.table.argument_names
@@ -93,7 +93,7 @@ class FunctionCallActionValue(ActionValue):
         return values
 
     def _parts(self, actions: Heads) -> tuple[list[tuple[DiscreteActionValue, tf.Tensor]], tf.Tensor]:
-        """Returns each head's values with the position taken in it, and their shares `[..., P]`."""
+        """Returns each entry's values with the position taken in it, and their shares `[..., P]`."""
         function = self.table.to_index(FUNCTION, actions[FUNCTION])
         parts, used = [(self.function, function)], [tf.ones_like(function, tf.bool)]
         for name in self.arguments:
