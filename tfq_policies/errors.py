@@ -13,6 +13,10 @@ class SpecError(TfqError, ValueError):
     """A space, spec, mask or network output is unsupported or does not fit another."""
 
 
+class DataError(TfqError, ValueError):
+    """A log cannot be read, or holds an impossible step."""
+
+
 class EnvironmentFault(TfqError, RuntimeError):
     """The environment cannot be made, raised an error, or gave an impossible step."""
 
