@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium
 
 from tfq_policies.environments.base import guarded
+from tfq_policies.environments.games import sources as games
 from tfq_policies.environments.tensor.base import TensorEnvironment
 from tfq_policies.environments.tensor.beacon import Beacon, BeaconAlternatives
 from tfq_policies.environments.tensor.classic_control import Acrobot, CartPole, MountainCar
@@ -33,11 +34,17 @@ _PACKAGES = {"ALE/": "ale_py", "MiniGrid-": "minigrid", "BabyAI-": "minigrid"}
 def make(
     env_id: str, render: bool = False, arguments: Mapping[str, Any] | None = None
 ) -> gymnasium.Env | TensorEnvironment:
-    """Makes a Gymnasium id, `module:Id` or `xla/NAME`. To be rendered, the last is its Gymnasium twin."""
+    """Makes a Gymnasium id, `module:Id`, `module:Class`, a game or `xla/NAME`, which renders as its Gymnasium twin."""
     maker: Callable[..., Any]
+    module, _, name = env_id.rpartition(":")
+    own = getattr(guarded(f"to import {module!r}", importlib.import_module, module), name, None) if module else None
+    if games.is_game_id(name):
+        return games.make(name, **(arguments or {}))
     options = {**(arguments or {}), **({"render_mode": "rgb_array"} if render else {})}
     if env_id in TENSOR_ENVIRONMENTS and not render:
         maker = TENSOR_ENVIRONMENTS[env_id]
+    elif callable(own) and not _is_registered(name):
+        maker = own
     else:
         name = find(env_id.removeprefix(TENSOR_PREFIX) if env_id in TENSOR_ENVIRONMENTS else env_id)
         # Gymnasium's checker warns of observations that work here, and costs time on each step.
@@ -51,10 +58,14 @@ def find(env_id: str) -> str:
     module = module or next((package for prefix, package in _PACKAGES.items() if name.startswith(prefix)), "")
     if module:
         guarded(f"to import {module!r}", importlib.import_module, module)
-    # Gymnasium takes a name without a version to mean the newest.
-    if not any(name in (known, known.rpartition("-v")[0]) for known in gymnasium.registry):
+    if not _is_registered(name):
         raise EnvironmentFault(_unknown_id_message(name))
     return name
+
+
+def _is_registered(name: str) -> bool:
+    # Gymnasium takes a name without a version to mean the newest.
+    return any(name in (known, known.rpartition("-v")[0]) for known in gymnasium.registry)
 
 
 def _unknown_id_message(name: str) -> str:

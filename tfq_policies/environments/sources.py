@@ -10,6 +10,7 @@ from tf_agents.environments import PyEnvironment, TFEnvironment, TFPyEnvironment
 
 from tfq_policies.environments import registry
 from tfq_policies.environments.base import FIRST, IDLE, LAST, MID, EnvBatch, guarded
+from tfq_policies.environments.games import sources as games
 from tfq_policies.environments.gymnasium_batch import SerialBatch
 from tfq_policies.environments.tensor.base import TensorEnvironment, TensorTFEnvironment
 from tfq_policies.environments.tf_agents_batch import TensorBatch, TfAgentsBatch
@@ -39,6 +40,8 @@ def open_batch(source: Source, size: int = 1, seed: int | None = None, render: b
     first = make(source, render)
     if isinstance(first, TensorEnvironment):
         return TensorBatch(first.as_tf_environment(size, seed), seed)
+    if games.is_game(first):
+        return games.open_batch(first, None if first is source else lambda: make(source), size, seed)
     if not can_copy(source):
         return _open([first], seed, owned=())
     envs = [first]
@@ -59,7 +62,7 @@ def open_batch(source: Source, size: int = 1, seed: int | None = None, render: b
 
 def make(source: Source, render: bool = False) -> Any:
     """Returns the environment that `source` is, names or makes."""
-    if isinstance(source, Instance | TensorEnvironment):
+    if isinstance(source, Instance | TensorEnvironment) or games.is_game(source):
         return source
     if isinstance(source, str):
         return registry.make(source, render)
@@ -67,7 +70,7 @@ def make(source: Source, render: bool = False) -> Any:
         return make(guarded("to start", source), render)
     raise EnvironmentFault(
         f"{type(source).__module__}.{type(source).__name__} is not an environment. Give an id, a Gymnasium, "
-        "TF-Agents or tensor environment, or a function that makes one."
+        "TF-Agents, PettingZoo or tensor environment, or a function that makes one."
     )
 
 

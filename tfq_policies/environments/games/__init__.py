@@ -1,0 +1,1 @@
+"""Turn-based games, as batches of steps in which one network plays every seat."""
