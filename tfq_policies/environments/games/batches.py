@@ -44,8 +44,8 @@ class GameBatch(EnvBatch):
         # Each game gets a seed, since many an environment draws from the system's entropy without one.
         game.reset(self._seeds.getrandbits(31))
 
-    def _time_step(self, *outcome: Any) -> list[np.ndarray]:
-        fields = map(np.array, outcome, (np.int32, np.float32, np.float32))
+    def _time_step(self, step_types: Any, rewards: Any, discounts: Any) -> list[np.ndarray]:
+        fields = np.array(step_types, np.int32), np.array(rewards, np.float32), np.array(discounts, np.float32)
         return [*fields, *(leaves.copy() for leaves in self._views)]
 
     def _reseed(self, seed: int | None) -> None:
@@ -69,7 +69,8 @@ class NegamaxBatch(GameBatch):
         return self._time_step(*zip(*map(self._start, range(self.size)), strict=True))
 
     def _step(self, actions: Sequence[np.ndarray]) -> list[np.ndarray]:
-        return self._time_step(*zip(*map(self._move, range(self.size), actions[0].tolist()), strict=True))
+        outcomes = [self._move(row, action) for row, action in enumerate(actions[0].tolist())]
+        return self._time_step(*zip(*outcomes, strict=True))
 
     def _start(self, row: int) -> tuple[int, float, float]:
         game, self._totals[row] = self.games[row], 0.0
@@ -96,8 +97,8 @@ class NegamaxBatch(GameBatch):
         expected = self.traits.total
         if expected is not None and not math.isclose(total, expected, abs_tol=1e-4):
             raise EnvironmentFault(
-                f"The two returns summed to {expected:g} in random play, but to {total:g} in a later game. Set the "
-                "game's metadata['self_play'] to {'negamax': False}, or to {'negamax': True} to play for the difference."
+                f"The two returns summed to {expected:g} in random play, but to {total:g} in a later game. Set its "
+                "metadata['self_play'] to {'negamax': False}, or to {'negamax': True} to play for the difference."
             )
 
 

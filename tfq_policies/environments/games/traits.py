@@ -20,7 +20,7 @@ class Traits(NamedTuple):
     """What decides how a game is learned.
 
     Attributes:
-        negamax: Whether two seats have opposed rewards and see the whole position. One's value is then minus the other's.
+        negamax: Whether two seats have opposed rewards and see the whole position, so that their values are opposite.
         needs_seat: Whether a view leaves out whose it is, although that matters.
         is_shared: Whether all seats get the same return.
         total: The sum of the returns, if `negamax` was inferred from its being always the same.
@@ -37,7 +37,7 @@ class Traits(NamedTuple):
 
 
 class _Turn(NamedTuple):
-    """One random move. Views are flat, `other` is the next seat's view, and `result` is all that the mover then sees."""
+    """One random move. Views are flat, `other` is the next seat's view, and `result` is what the move led to."""
 
     seat: int
     view: np.ndarray
@@ -85,9 +85,7 @@ def _random_turns(game: Game) -> Iterator[_Turn]:
     for _ in range(_MOVES):
         seat, other = game.mover, None
         if not legal.size:
-            raise EnvironmentFault(
-                f"The game gives seat {seat} its turn, but no legal action. Offer a move that passes."
-            )
+            raise EnvironmentFault(f"The game gives seat {seat} its turn, but no legal action, not even a pass.")
         with contextlib.suppress(Exception):  # A game need not show anything to a seat that waits, or is out.
             other = look((seat + 1) % game.seats)[1]
         action = int(generator.choice(legal) + game.action_space.start)
