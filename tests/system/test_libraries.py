@@ -1,0 +1,70 @@
+"""What a user sees on installing and importing the package."""
+
+import os
+import runpy
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+from unittest import mock
+
+from tests import modes
+from tfq_policies.errors import TfqError
+from tfq_policies.system import stderr
+
+ROOT = Path(__file__).parents[2]
+FIRST_USE = """
+import tfq_policies as tfq
+import tensorflow as tf
+from pysc2.lib import features
+from tf_agents.environments import suite_gym
+
+tfq.DqnAgent
+tf.function(lambda x: x + 1, jit_compile=True)(tf.constant(1))
+"""
+
+
+def run_python(*arguments, **variables):
+    quieteners = ("TF_CPP_MIN_LOG_LEVEL", "PYGAME_HIDE_SUPPORT_PROMPT", "PYTHONWARNINGS", "TF_USE_LEGACY_KERAS")
+    environment = {name: value for name, value in os.environ.items() if name not in quieteners} | variables
+    return subprocess.run([sys.executable, *arguments], cwd=ROOT, env=environment, capture_output=True, text=True)
+
+
+class LibrariesTest(modes.TestCase):
+    def test_first_use_prints_nothing(self):
+        done = run_python("-c", FIRST_USE)
+        self.assertEqual((done.returncode, done.stdout, done.stderr), (0, "", ""))
+
+    def test_first_use_without_tf_agents_says_what_to_run(self):
+        packages = Path(self.get_temp_dir())
+        for path in Path(sysconfig.get_path("purelib")).iterdir():
+            if not path.name.startswith("tf_agents"):
+                (packages / path.name).symlink_to(path)
+        out = str(packages / "run")
+        done = run_python("-S", "-m", "tfq_policies", "train", "Taxi-v4", "--out", out, PYTHONPATH=str(packages))
+        self.assertEqual(done.returncode, 1)
+        self.assertRegex(done.stderr, r"^Error: TF-Agents is not .*\n +pip install --no-deps tf-agents==0.19.0\n")
+
+    def test_a_newer_python_is_told_why_it_is_refused(self):
+        with mock.patch.object(sys, "version_info", (3, 15, 0)), self.assertRaisesRegex(SystemExit, "TensorFlow"):
+            runpy.run_path(str(ROOT / "setup.py"))
+
+
+class HeldBackTest(modes.TestCase):
+    def written(self, error=None):
+        with mock.patch.dict(os.environ, TF_CPP_MIN_LOG_LEVEL="3"), self.captureWritesToStream(sys.__stderr__) as seen:
+            try:
+                with stderr.held_back(b"noise"):
+                    os.write(2, b"noise 1\nnews\n")
+                    if error:
+                        raise error
+            except TfqError, OSError:
+                pass
+        return seen.contents()
+
+    def test_drops_only_the_noise(self):
+        self.assertEqual(self.written(), "news\n")
+        self.assertEqual(self.written(TfqError()), "news\n")
+
+    def test_keeps_everything_after_an_unexplained_failure(self):
+        self.assertEqual(self.written(OSError()), "noise 1\nnews\n")
