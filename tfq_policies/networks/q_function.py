@@ -1,7 +1,7 @@
 """A network, a mask and a head, as one function from observations to action values."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -37,8 +37,32 @@ def layout_for(action_spec: Nest, head: Head, function_table: FunctionTable | No
     return (JointLayout if head.joint else BranchingLayout)(action_spec, head)
 
 
+def own_splitter(observation_spec: Nest, input_spec: Nest = None) -> Splitter | None:
+    """Returns the splitter of an observation with an entry `action_mask`, for a network that takes `input_spec`."""
+    if specs.ACTION_MASK not in _entries(observation_spec):
+        return None
+    if specs.is_masked(observation_spec) and not specs.is_masked(input_spec):
+        return specs.split_mask
+    return _whole_and_mask if input_spec is None or specs.ACTION_MASK in _entries(input_spec) else _rest_and_mask
+
+
+def _entries(nest: Nest) -> Mapping[str, Nest]:
+    return nest if isinstance(nest, Mapping) else nest._asdict() if hasattr(nest, "_asdict") else {}
+
+
 def _whole_and_mask(observation: Nest) -> tuple[Nest, Nest]:
-    return observation, observation[specs.ACTION_MASK]
+    return observation, _entries(observation)[specs.ACTION_MASK]
+
+
+def _rest_and_mask(observation: Nest) -> tuple[Nest, Nest]:
+    rest = dict(_entries(observation))
+    return rest, rest.pop(specs.ACTION_MASK)
+
+
+def brought[T](network: networks.Network, name: str, kind: type[T]) -> T | None:
+    """Returns an attribute of a network if it is of our `kind`. A user's layer may have the same name."""
+    value = getattr(network, name, None)
+    return value if isinstance(value, kind) else None
 
 
 def _network_input_spec(splitter: Splitter | None, observation_spec: Nest) -> Nest:
@@ -61,6 +85,7 @@ def _create_variables(network: networks.Network, input_spec: Nest, arguments: di
         # Stock builds on a random input, which it cannot draw for every integer type and bound.
         first, state = tf.fill([1], StepType.FIRST), network.get_initial_state(1)
         network(specs.lowest(own_spec, 1), step_type=first, network_state=state, **arguments)
+        network._input_tensor_spec = own_spec  # As `create_variables` leaves it, for stock's classes to find.
     else:
         network.create_variables(input_spec, **arguments)
 
@@ -68,7 +93,7 @@ def _create_variables(network: networks.Network, input_spec: Nest, arguments: di
 class QFunction:
     """Calls any TF-Agents network and reads its output as an action value.
 
-    A network may bring a `head`, a `layout`, a `function_table` and a `splitter` as attributes, and is given
+    A network may bring a `head`, a `layout` and a `function_table` as attributes, and is given
     the action mask if its `call` has a parameter `action_mask`.
 
     Attributes:
@@ -88,12 +113,10 @@ class QFunction:
     ) -> None:
         """Creates the network's variables. With `validate`, checks now that its output and the mask fit."""
         self.network = network
-        self.head: Head = head or getattr(network, "head", None) or default_head(action_spec)
-        function_table = function_table or getattr(network, "function_table", None)
-        self.layout: Layout = getattr(network, "layout", None) or layout_for(action_spec, self.head, function_table)
-        self.splitter = splitter or getattr(network, "splitter", None)
-        if self.splitter is None and specs.is_masked(observation_spec):
-            self.splitter = _whole_and_mask if specs.is_masked(network.input_tensor_spec) else specs.split_mask
+        self.head: Head = head or brought(network, "head", Head) or default_head(action_spec)
+        function_table = function_table or brought(network, "function_table", FunctionTable)
+        self.layout: Layout = brought(network, "layout", Layout) or layout_for(action_spec, self.head, function_table)
+        self.splitter = splitter or own_splitter(observation_spec, network.input_tensor_spec)
         self.state_spec = network.state_spec
         self._observation_spec = observation_spec
         self._has_rows = splitter is None and specs.is_known_as_rows(specs.split_mask(observation_spec)[1])
@@ -105,14 +128,12 @@ class QFunction:
             raise SpecError(f"A {type(self.head).__name__} needs a network whose call takes {', '.join(missing)}.")
         _create_variables(network, _network_input_spec(self.splitter, observation_spec), arguments)
         if validate:
-            self._check()
+            self.check()
 
-    def _check(self) -> None:
-        def first_step() -> None:
-            rows = 1 if self.splitter else 2  # A splitter's mask may be a constant, for a batch of any size.
-            self(specs.lowest(self._observation_spec, rows), tf.fill([rows], StepType.FIRST))
-
-        tf.function(first_step, autograph=False).get_concrete_function()
+    def check(self) -> None:
+        """Raises a `SpecError` unless the network's output and the mask fit the action."""
+        rows = 1 if self.splitter else 2  # A splitter's mask may be a constant, for a batch of any size.
+        self(specs.lowest(self._observation_spec, rows), tf.fill([rows], StepType.FIRST))
 
     def __call__(
         self,

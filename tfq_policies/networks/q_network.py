@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from tf_agents.keras_layers import dynamic_unroll_layer
-from tf_agents.networks import encoding_network, network
+from tf_agents.networks import encoding_network, network, q_network
 from tf_agents.networks import utils as network_utils
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import StepType
@@ -16,8 +16,9 @@ from tf_agents.utils import nest_utils
 
 from tfq_policies.core import masking, specs
 from tfq_policies.core.specs import Nest
+from tfq_policies.core.stock_classes import replaces
 from tfq_policies.errors import SpecError
-from tfq_policies.networks import features
+from tfq_policies.networks import copying, features
 from tfq_policies.networks.heads import Head, ImplicitQuantileHead
 from tfq_policies.networks.layouts import BranchingLayout
 from tfq_policies.networks.q_function import default_head, layout_for
@@ -43,6 +44,7 @@ def _normalised(activation: Callable[[tf.Tensor], tf.Tensor], values: tf.Tensor)
     return activation(centred * tf.math.rsqrt(variance + _NORMALISATION_EPSILON))
 
 
+@replaces(q_network.QNetwork)
 class QNetwork(network.Network):
     """Stock's `QNetwork`, with the same weights and results for a scalar action, and much that it refuses.
 
@@ -111,6 +113,12 @@ class QNetwork(network.Network):
             fc_layer_params=fc_layer_params,
             dropout_layer_params=dropout_layer_params,
         )
+        copies = [*(self._encoder._flat_preprocessing_layers or ()), self._encoder._preprocessing_combiner]
+        for given, copy in zip(
+            [*tf.nest.flatten(preprocessing_layers or ()), preprocessing_combiner], copies, strict=True
+        ):
+            if given is not None:
+                copying.copy_adaptation(given, copy)
         cell = tf.keras.layers.LSTMCell(lstm_size, dtype=dtype, implementation=2) if lstm_size else None
         self._lstm: Any = cell and dynamic_unroll_layer.DynamicUnroll(cell, dtype=dtype)
 
@@ -149,7 +157,9 @@ class QNetwork(network.Network):
         if not isinstance(self._layout, BranchingLayout):
             return self._q_value_layer(embedding), network_state
         if self._is_implicit:
-            embedding = self._with_taus(embedding, self.head.network_arguments(None)["taus"] if taus is None else taus)
+            embedding = self._with_taus(
+                embedding, self._layout.head.network_arguments(None)["taus"] if taus is None else taus
+            )
         action_mask = specs.split_mask(observation)[1] if action_mask is None else action_mask
         return self._read_out(self._layout, embedding, action_mask, rank), network_state
 
@@ -196,7 +206,7 @@ class QNetwork(network.Network):
             if value is not None:
                 shared = specs.reshape_inner(value, rank, [*[1] * elements, size, 1])
                 part = masking.dueling_q_values(part, shared, None if legal is None else legal[..., None, :])
-            output = self.head.arrange(part)
+            output = self._layout.head.arrange(part)
             # Stock's output for an action of shape (1,) has no axis for it.
             outputs.append(tf.squeeze(output, rank) if branch.counts.shape == (1,) else output)
         return outputs[0] if len(outputs) == 1 else tf.nest.pack_sequence_as(layout.branches, outputs)

@@ -43,11 +43,13 @@ class DirectCall:
     def __call__(self, leaves: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Returns the flattened results for the flattened arguments."""
         inputs = [tf.__internal__.EagerTensor(leaf, self._device) for leaf in leaves]
+        return [output._numpy() for output in self.run(inputs)]
+
+    def run(self, inputs: list[tf.Tensor]) -> list[tf.Tensor]:
+        """Does the same on eager tensors."""
         if self._debug_function:
-            outputs = self._debug_function(*inputs)
-        else:
-            outputs = execute.execute(self._name, self._output_count, inputs + self._captures, None, self._context)
-        return [output._numpy() for output in outputs or ()]
+            return self._debug_function(*inputs)
+        return execute.execute(self._name, self._output_count, inputs + self._captures, None, self._context) or []
 
     def pack(self, leaves: Sequence[np.ndarray]) -> Nest:
         """Returns flattened results in the structure that the function gave them."""
