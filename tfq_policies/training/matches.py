@@ -52,6 +52,15 @@ class Match(Evaluation):
         results = [result for result, own in zip(self.results, self.seats, strict=True) if seat in (None, own)]
         return {"wins": results.count(1), "draws": results.count(0), "losses": results.count(-1)}
 
+    def summary(self) -> str:
+        """Returns the results in words: a line for all the games, and one for each seat."""
+
+        def counts(seat: int | None) -> str:
+            return ", ".join(f"{count} {name}" for name, count in self.tally(seat).items())
+
+        overall = f"{counts(None)} in {self.count} games: score {self.score:.1%}, mean return {self.mean:.2f}"
+        return "\n".join([overall, *(f"  from seat {seat}: {counts(seat)}" for seat in sorted(set(self.seats)))])
+
     def __add__(self, other: Self) -> Self:
         names = ("returns", "lengths", "cut_short", "seats", "results")
         return type(self)(**{name: getattr(self, name) + getattr(other, name) for name in names})

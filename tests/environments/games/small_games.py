@@ -66,7 +66,7 @@ def paid(seat, amount):
 class Coins(SmallGame):
     """Take 1, 2 or 3 coins from a row, and be paid the last one's worth. Taking 2 earns another turn."""
 
-    actions = 3
+    actions, free_action = 3, 1
     worth = (0.2, -0.3, 0.1, 0.4, -0.2, 0.3)
 
     def start(self, generator):
@@ -77,7 +77,7 @@ class Coins(SmallGame):
 
     def after(self, position, action):
         seat, taken = position[0], position[1] + action + 1
-        return (seat if action == 1 else 1 - seat, taken), paid(seat, self.worth[taken - 1])
+        return (seat if action == self.free_action else 1 - seat, taken), paid(seat, self.worth[taken - 1])
 
     def view(self, position, seat):
         return np.arange(len(self.worth)) == position[1]

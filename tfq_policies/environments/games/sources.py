@@ -11,7 +11,7 @@ from tfq_policies.environments.base import guarded
 from tfq_policies.environments.games.base import Game
 from tfq_policies.environments.games.batches import GameBatch, batch_to_learn_from
 from tfq_policies.environments.games.traits import probe
-from tfq_policies.errors import EnvironmentFault
+from tfq_policies.errors import EnvironmentFault, MissingLibrary
 
 _ADAPTERS = {"pettingzoo": "petting_zoo:PettingZooGame", "open_spiel": "open_spiel:OpenSpielGame"}
 _CLASSES = {"pettingzoo": ("pettingzoo", "AECEnv", "ParallelEnv"), "open_spiel": ("pyspiel", "Game")}
@@ -21,7 +21,7 @@ def _adapter(library: str) -> Any:
     try:
         return pkgutil.resolve_name(f"{__package__}.{_ADAPTERS[library]}")
     except ModuleNotFoundError as error:
-        raise EnvironmentFault(f"This game needs a package that is missing. Run: pip install {library}") from error
+        raise MissingLibrary(f"This game needs {library}. Run: pip install 'tfq-policies[games]'") from error
 
 
 def _library_of(env: object) -> str | None:
