@@ -4,7 +4,6 @@ import os
 import runpy
 import subprocess
 import sys
-import sysconfig
 from pathlib import Path
 from unittest import mock
 
@@ -22,11 +21,21 @@ from tf_agents.environments import suite_gym
 tfq.DqnAgent
 tf.function(lambda x: x + 1, jit_compile=True)(tf.constant(1))
 """
+WITHOUT_TF_AGENTS = """
+from importlib.machinery import PathFinder
+
+find = PathFinder.find_spec
+PathFinder.find_spec = lambda name, *rest: None if name == "tf_agents" else find(name, *rest)
+
+from tfq_policies.cli.main import main
+
+main()
+"""
 
 
-def run_python(*arguments, **variables):
+def run_python(*arguments):
     quieteners = ("TF_CPP_MIN_LOG_LEVEL", "PYGAME_HIDE_SUPPORT_PROMPT", "PYTHONWARNINGS", "TF_USE_LEGACY_KERAS")
-    environment = {name: value for name, value in os.environ.items() if name not in quieteners} | variables
+    environment = {name: value for name, value in os.environ.items() if name not in quieteners}
     return subprocess.run([sys.executable, *arguments], cwd=ROOT, env=environment, capture_output=True, text=True)
 
 
@@ -36,12 +45,7 @@ class LibrariesTest(modes.TestCase):
         self.assertEqual((done.returncode, done.stdout, done.stderr), (0, "", ""))
 
     def test_first_use_without_tf_agents_says_what_to_run(self):
-        packages = Path(self.get_temp_dir())
-        for path in Path(sysconfig.get_path("purelib")).iterdir():
-            if not path.name.startswith("tf_agents"):
-                (packages / path.name).symlink_to(path)
-        out = str(packages / "run")
-        done = run_python("-S", "-m", "tfq_policies", "train", "Taxi-v4", "--out", out, PYTHONPATH=str(packages))
+        done = run_python("-c", WITHOUT_TF_AGENTS, "train", "Taxi-v4", "--out", f"{self.get_temp_dir()}/run")
         self.assertEqual(done.returncode, 1)
         self.assertRegex(done.stderr, r"^Error: TF-Agents is not .*\n +pip install --no-deps tf-agents==0.19.0\n")
 
