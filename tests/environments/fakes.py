@@ -23,7 +23,7 @@ class Counter(gymnasium.Env):
         if mask_in == "observation":
             self.observation_space = spaces.Dict(observation=self.observation_space, action_mask=spaces.MultiBinary(3))
         if mask_in == "method":
-            self.action_masks = lambda: mask_at(self.count)
+            self.action_masks = self._action_masks
         # Real environments often hand out one buffer again and again.
         self._buffer = np.zeros(2, np.float32)
 
@@ -38,6 +38,10 @@ class Counter(gymnasium.Env):
         observation, info = self._observe()
         is_over, is_odd = self.count == self.length, self.episode % 2 == 1
         return observation, action, is_over and not is_odd, is_over and is_odd, info
+
+    def _action_masks(self):
+        assert self.count < self.length or self.episode % 2, "A terminal state has no actions."
+        return mask_at(self.count)
 
     def _observe(self):
         self._buffer = self._buffer if self.reuses_buffer else self._buffer.copy()
@@ -100,7 +104,8 @@ def expected_steps(length, actions, masked):
         episode, count = divmod(number, length + 1)
         step_type = 0 if count == 0 else 2 if count == length else 1
         discount = float(count < length or episode % 2)
-        mask = [mask_at(count).astype(bool).tolist()] if masked else []
+        is_unasked = masked == "method" and not discount
+        mask = [(mask_at(count).astype(bool) | is_unasked).tolist()] if masked else []
         steps.append([step_type, action if count else 0, discount, *mask, [episode, count]])
     return steps
 
@@ -109,7 +114,7 @@ def check_counters(test, env_batch, lengths, masked, calls=24):
     """Steps environments of counters at random, and checks that each, less its idle steps, is its own true story."""
     actions = np.random.default_rng(0).integers(-1, 2, (calls, len(lengths)))
     steps = [env_batch.reset(), *(env_batch.step([row]) for row in actions)]
-    dtypes = [np.int32, np.float32, np.float32, *[np.bool_] * masked, np.float32]
+    dtypes = [np.int32, np.float32, np.float32, *[np.bool_] * bool(masked), np.float32]
     for step in steps:
         test.assertEqual([leaf.dtype for leaf in step], dtypes)
     for env_index, length in enumerate(lengths):

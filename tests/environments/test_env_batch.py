@@ -29,7 +29,7 @@ class GymnasiumBatchTest(modes.TestCase):
     @parameterized.product(mask_in=MASK_PLACES, size=(1, 3))
     def test_steps_end_and_restart_episodes(self, mask_in, size):
         env_batch = open_batch(lambda: Counter(2, mask_in), size, seed=0)
-        check_counters(self, env_batch, [2] * size, masked=bool(mask_in))
+        check_counters(self, env_batch, [2] * size, masked=mask_in)
 
     def test_results_are_the_callers_to_change(self):
         env_batch = open_batch(Fixed(observation=np.array(1), action_mask=np.ones(2, bool)))
@@ -101,9 +101,9 @@ class VectorBatchTest(modes.TestCase):
         env_batch = open_batch(VectorWrapper(env) if wrapped else env, seed=0)
         if wrapped and mask_in == "method" and mode is AutoresetMode.SAME_STEP:
             with self.assertRaisesRegex(EnvironmentFault, "last mask of a truncated episode"):
-                check_counters(self, env_batch, LENGTHS, masked=True)
+                check_counters(self, env_batch, LENGTHS, masked=mask_in)
         else:
-            check_counters(self, env_batch, LENGTHS, masked=bool(mask_in), calls=40)
+            check_counters(self, env_batch, LENGTHS, masked=mask_in, calls=40)
 
     @parameterized.parameters(*AutoresetMode)
     def test_worker_processes(self, mode):

@@ -43,9 +43,9 @@ class MasksTest(modes.TestCase):
         )
 
     def test_refuses_a_mask_of_the_wrong_width(self):
-        with self.assertRaisesRegex(EnvironmentFault, r"mask has shape \(3,\), but 'action' needs \(2,\)"):
+        with self.assertRaisesRegex(EnvironmentFault, r"'action' has shape \(3,\), but it needs \(2,\)"):
             from_gymnasium(Fixed(action_mask=[1, 1, 1]))
-        with self.assertRaisesRegex(EnvironmentFault, "4 entries, but the actions need 5"):
+        with self.assertRaisesRegex(EnvironmentFault, r"shape \(4,\), but it needs .* or \(5,\) end to end"):
             from_gymnasium(Fixed(action_space=UNSORTED, action_mask=[1, 1, 1, 1]))
 
     def test_refuses_a_mask_on_continuous_actions(self):

@@ -26,29 +26,33 @@ def echo_policy(outputs, action_spec, mask=None, **options):
     return tfq.QPolicy(time_step_spec(spec), action_spec, Echo({"q": outputs}), True, jit_compile=False, **options)
 
 
+def legal_rows(masks):
+    """Returns the rows of the three elements. An empty one allows its first value, unless all three are empty."""
+    rows = [masks["fire"].numpy(), masks["move"].numpy()[:, 0], masks["move"].numpy()[:, 1, :2]]
+    has_any = np.concatenate(rows, axis=1).any(axis=1)
+    for row in rows:
+        row[has_any & ~row.any(axis=1), 0] = True
+    return rows
+
+
 class BranchingTest(modes.TestCase):
     @modes.all_modes
     def test_greedy_action_is_the_best_legal_combination(self, mode):
         policy = echo_policy(OUTPUTS, NESTED, MASKS)
         step = random_step(policy, [60])
         q, masks = step.observation["observation"]["q"], step.observation["action_mask"]
+        masks.update({name: tf.concat([tf.zeros_like(mask[:5]), mask[5:]], 0) for name, mask in masks.items()})
 
         def best(step):
             value = policy.action_value(step)[0]
             return value.greedy_actions, value.max
 
         actions, top = mode(best)(step)
-        fire, first, second = (
-            np.where(legal, values, -np.inf)
-            for legal, values in [
-                (masks["fire"], q["fire"]),
-                (masks["move"][:, 0], q["move"][:, 0]),
-                (masks["move"][:, 1, :2], q["move"][:, 1, :2]),
-            ]
-        )
+        pairs = zip(legal_rows(masks), [q["fire"], q["move"][:, 0], q["move"][:, 1, :2]], strict=True)
+        fire, first, second = (np.where(legal, values, -np.inf) for legal, values in pairs)
         table = ((fire[:, :, None, None] + first[:, None, :, None] + second[:, None, None, :]) / 3).reshape(60, -1)
         is_playable, wanted = np.isfinite(table.max(1)), np.unravel_index(table.argmax(1), (2, 3, 2))
-        self.assertBetween(is_playable.sum(), 10, 50)
+        self.assertBetween(is_playable.sum(), 50, 55)
         self.assertAllClose(top, np.where(is_playable, table.max(1), 0))
         self.assertAllEqual(actions["fire"][is_playable], wanted[0][is_playable])
         self.assertAllEqual(actions["move"][is_playable], (np.stack(wanted[1:], 1) + np.array([-1, 2]))[is_playable])
@@ -90,8 +94,8 @@ class BranchingTest(modes.TestCase):
     @parameterized.parameters(
         (OUTPUTS | {"move": tf.TensorSpec([2, 4])}, MASKS, r"output for 'action/move' has shape \(2, 4\).*\(2, 3\)"),
         (OUTPUTS, MASKS | {"fire": tf.TensorSpec([3], tf.bool)}, r"mask of 'action/fire' has shape \(3,\).*\(2,\)"),
-        (OUTPUTS, tf.TensorSpec([4], tf.bool), r"4\).*'action/move' of shape \(2, 3\)"),
-        (OUTPUTS, tf.TensorSpec([12], tf.bool), r"\(12,\).*joint head"),
+        (OUTPUTS, tf.TensorSpec([4], tf.bool), r"\(4,\).*'move': \(2, 3\)"),
+        (OUTPUTS, tf.TensorSpec([12], tf.bool), "each combination.*joint head"),
     )
     def test_names_what_does_not_fit(self, outputs, masks, message):
         self.assertRaisesRegex(SpecError, message, echo_policy, outputs, NESTED, masks)
@@ -121,8 +125,8 @@ class JointTest(modes.TestCase):
         self.assertAllEqual(np.c_[actions["fire"], actions["move"]], every)
         self.assertAllEqual(value.encode(actions), np.arange(12))
         self.assertEqual(value.encode({"fire": 0, "move": [0, 4]}), -1)
-        fire, move = masks["fire"].numpy(), masks["move"].numpy()
-        legal = fire[:, every[:, 0]] & move[:, 0, every[:, 1] + 1] & move[:, 1, every[:, 2] - 2]
+        fire, first, second = legal_rows(masks)
+        legal = fire[:, every[:, 0]] & first[:, every[:, 1] + 1] & second[:, every[:, 2] - 2]
         self.assertAllEqual(value.flat.mask, legal)
 
     def test_refuses_a_large_product(self):

@@ -117,11 +117,11 @@ class CallsTest(modes.TestCase):
         self.assertRaisesRegex(ConfigError, "not both", compiled.choose, step, epsilon=0.1, temperature=1.0)
 
     @parameterized.parameters(
-        ({"shapes": {"screen": (3, 2)}}, r"head 'screen' has shape \(3, 2\), but it needs \(2, 3\)"),
-        ({"shapes": {"function": (4,)}}, r"head 'function' has shape \(4,\), but it needs \(5,\)"),
-        ({"mask": {"screen": tf.TensorSpec([3, 2], tf.bool)}}, r"head 'screen' has shape \(3, 2\).*\(2, 3\)"),
+        ({"shapes": {"screen": (3, 2)}}, r"'screen' has shape \(3, 2\), but it needs \(2, 3\)"),
+        ({"shapes": {"function": (4,)}}, r"'function' has shape \(4,\), but it needs \(5,\)"),
+        ({"mask": {"screen": tf.TensorSpec([3, 2], tf.bool)}}, r"'screen' has shape \(3, 2\).*\(2, 3\)"),
         ({"mask": {"radar": tf.TensorSpec([3], tf.bool)}}, r"\(3,\) for 'radar'"),
-        ({"available_actions": tf.TensorSpec([3], tf.int32)}, r"head 'function' has shape \(3,\).*\(5,\)"),
+        ({"available_actions": tf.TensorSpec([3], tf.int32)}, r"'function' has shape \(3,\).*\(5,\)"),
     )
     def test_names_what_does_not_fit(self, changes, message):
         self.assertRaisesRegex(SpecError, message, echo_policy, TABLE.action_spec(), **changes)

@@ -10,7 +10,7 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from tfq_policies.core import specs
+from tfq_policies.core import action_masks, specs
 from tfq_policies.errors import ConfigError, SpecError
 
 _LONGEST_SELECT = 256
@@ -28,7 +28,7 @@ def running_count(mask: tf.Tensor) -> tf.Tensor:
     ones, width = tf.cast(mask, tf.int32), mask.shape[-1]
     if width is None or width <= _LONGEST_CUMSUM:
         return tf.cumsum(ones, axis=-1)
-    # Under TensorFlow 2.15, XLA's cumsum takes quadratic time, so a long row is summed as a square.
+    # XLA's cumsum can take quadratic time, so a long row is summed as a square.
     side, rank = math.isqrt(width - 1) + 1, mask.shape.rank - 1
     square = specs.reshape_inner(tf.pad(ones, [[0, 0]] * rank + [[0, side**2 - width]]), rank, [side, side])
     before = tf.cumsum(tf.reduce_sum(square, axis=-1, keepdims=True), axis=-2, exclusive=True)
@@ -43,6 +43,23 @@ def broadcasts_to(shape: tf.TensorShape, target: tf.TensorShape) -> bool:
     return shape.rank <= target.rank and all(given in (None, 1, wanted) or wanted is None for given, wanted in pairs)
 
 
+def flags(mask: tf.Tensor) -> tf.Tensor:
+    """Returns `mask` as booleans: non-zero is legal.
+
+    A mask to add to logits is refused if its values are known. A compiled graph cannot raise, so there it is
+    read as it was meant.
+    """
+    mask = tf.convert_to_tensor(mask)
+    if mask.dtype.size == 1 or mask.dtype.is_unsigned or not mask.shape.rank:
+        return tf.cast(mask, tf.bool)
+    # TF-Agents builds networks on random inputs, which may be hugely negative but hold no zero.
+    if (known := tf.get_static_value(mask)) is not None and not known.all():
+        return tf.constant(action_masks.flags(known.astype(np.float64)))
+    is_additive = ~tf.reduce_all(tf.cast(mask, tf.float32) > action_masks.ADDITIVE, axis=-1, keepdims=True)
+    is_set = tf.cast(mask, tf.bool)
+    return (is_set & ~is_additive) | (~is_set & is_additive)
+
+
 def as_mask(mask: tf.Tensor | None, values: tf.Tensor, name: str = "The action mask") -> tf.Tensor | None:
     """Returns `mask` as booleans (non-zero is legal), checked against `values` of shape `[..., A]`."""
     if mask is None:
@@ -52,7 +69,7 @@ def as_mask(mask: tf.Tensor | None, values: tf.Tensor, name: str = "The action m
     broadcasts = all(None in pair or 1 in pair or pair[0] == pair[1] for pair in sizes)
     if not broadcasts or not mask.shape[-1:].is_compatible_with(values.shape[-1:]):
         raise SpecError(f"{name} has shape {mask.shape}, which does not fit action values of shape {values.shape}.")
-    return tf.cast(mask, tf.bool)
+    return flags(mask)
 
 
 def playable(mask: tf.Tensor) -> tf.Tensor:

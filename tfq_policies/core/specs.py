@@ -20,6 +20,8 @@ OBSERVATION = "observation"
 ACTION_MASK = "action_mask"
 MASK_ROWS = "action_mask/rows"
 """Names the spec of a mask that has a row for each element, though its shape would also fit combinations."""
+MASK_COMBINATIONS = "action_mask/combinations"
+"""Names the spec of a mask that has an entry for each combination."""
 MOST_GUESSED_CATEGORIES = 10_000
 """A bounded integer with more values is a category only if its spec says so."""
 
@@ -59,11 +61,6 @@ def split_mask(observation: Nest) -> tuple[Nest, Nest]:
     return (observation[OBSERVATION], observation[ACTION_MASK]) if is_masked(observation) else (observation, None)
 
 
-def is_known_as_rows(mask_spec: Nest) -> bool:
-    """Says whether a mask's spec has the name `MASK_ROWS`."""
-    return getattr(mask_spec, "name", None) == MASK_ROWS
-
-
 def join_mask(features: Nest, mask: Nest) -> Nest:
     """Undoes `split_mask`."""
     return features if mask is None else {OBSERVATION: features, ACTION_MASK: mask}
@@ -88,6 +85,42 @@ class Kind(enum.Enum):
 def kind_of(spec: tf.TensorSpec) -> Kind | None:
     """Returns the kind that the spec's name declares, if any."""
     return next((kind for kind in Kind if (spec.name or "").endswith(kind.label(""))), None)
+
+
+class Mark(enum.StrEnum):
+    """A fact about a leaf that its shape does not show. It stands in the spec's name, just before the kind."""
+
+    STACKED = ".stacked"
+    """The last axis counts frames."""
+    IMAGE = ".image"
+    """The numbers were pixels."""
+    LEGACY = ".legacy"
+    """The leaf is read as release 0.1 read it."""
+
+
+def relabelled(spec: tf.TensorSpec, kind: Kind, mark: str = "") -> str:
+    """Returns the name of `spec` with `kind` in place of its own, and with one more `Mark`."""
+    return kind.label(unlabelled(spec) + mark)
+
+
+def unlabelled(spec: tf.TensorSpec) -> str:
+    """Returns the name of `spec` without its kind."""
+    return spec.name.rpartition("/")[0] if kind_of(spec) else spec.name or OBSERVATION
+
+
+def marked(spec: tf.TensorSpec, mark: Mark) -> tf.TensorSpec:
+    """Returns `spec` with `mark`, if it names a kind."""
+    kind, bounds = kind_of(spec), (spec.minimum, spec.maximum) if hasattr(spec, "minimum") else ()
+    return type(spec)(spec.shape, spec.dtype, *bounds, relabelled(spec, kind, mark)) if kind else spec
+
+
+def has_mark(spec: tf.TensorSpec, mark: Mark) -> bool:
+    return mark in (spec.name or "")
+
+
+def frame_shape(spec: tf.TensorSpec) -> list[int]:
+    """Returns the shape of one frame of a leaf that may be stacked."""
+    return spec.shape.as_list()[: -1 if has_mark(spec, Mark.STACKED) else None]
 
 
 def batched(spec: Nest, *outer: int | None) -> Nest:
@@ -149,7 +182,7 @@ def stacked(spec: Nest, count: int) -> Nest:
         )
         return type(leaf)(shape, leaf.dtype, *bounds, leaf.name)
 
-    return spec if count == 1 else tf.nest.map_structure(stack, spec)
+    return spec if count == 1 else tf.nest.map_structure(lambda leaf: marked(stack(leaf), Mark.STACKED), spec)
 
 
 def rows_equal(first: Nest, second: Nest, outer: int) -> tf.Tensor:

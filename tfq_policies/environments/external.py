@@ -25,6 +25,12 @@ class _Echo(gymnasium.Env):
         return self.told
 
 
+def _every_value(space: gymnasium.Space) -> Any:
+    """Returns a mask that allows every value of one leaf of the action, as a row for each element."""
+    counts = specs.value_counts(spaces.action_spec(space))
+    return tuple(np.ones(count, bool) for count in counts.flat)
+
+
 class ExternalEnv(SerialBatch):
     """One environment. A discrete action always has a mask, which is all legal on a step that gives none.
 
@@ -37,7 +43,7 @@ class ExternalEnv(SerialBatch):
         self.has_seen_mask = isinstance(example, Mapping) and specs.ACTION_MASK in example
         leaves = tf.nest.flatten(spaces.action_spec(action_space))
         if mask is None and all(leaf.dtype.is_integer for leaf in leaves):
-            mask = np.ones(sum(specs.value_counts(leaf).sum() for leaf in leaves), bool)
+            mask = spaces.map_leaves(lambda _, leaf: _every_value(leaf), action_space)
         self._echo = _Echo(observation_space, action_space, (example, {specs.ACTION_MASK: mask}))
         super().__init__([self._echo], None, ())
         self._unread_action = [np.zeros([1, *leaf.shape], leaf.dtype.as_numpy_dtype) for leaf in leaves]

@@ -5,15 +5,15 @@ from typing import Any
 import gymnasium
 import numpy as np
 import tensorflow as tf
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import AsyncVectorEnv, VectorEnv
 from tf_agents.environments import PyEnvironment
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import TimeStep
 from tf_agents.utils import nest_utils
 
 from tfq_policies.core.specs import Nest
-from tfq_policies.environments import registry
-from tfq_policies.environments.sources import open_batch
+from tfq_policies.environments import nesting, registry, spaces
+from tfq_policies.environments.sources import batch_of
 from tfq_policies.environments.vector_batch import VectorBatch
 from tfq_policies.errors import EnvironmentFault, SpecError
 
@@ -37,7 +37,10 @@ class GymnasiumEnvironment(PyEnvironment):
     def __init__(self, env: gymnasium.Env | VectorEnv) -> None:
         super().__init__()
         self.gymnasium_env = env
-        self._env_batch = open_batch(env)
+        self._env_batch = batch_of([env])
+        if self._env_batch.left_out:
+            # Here nothing would tell the user of an entry that is left out, so it is refused by name.
+            spaces.observation_spec(env.single_observation_space if self.batched else env.observation_space)
         if isinstance(self._env_batch, VectorBatch) and self._env_batch.may_idle:
             raise SpecError(
                 "In its autoreset mode, this vector environment cannot give TF-Agents both the last step of an "
@@ -67,8 +70,27 @@ class GymnasiumEnvironment(PyEnvironment):
         self._next_seed = seed
 
     def render(self, mode: str = "rgb_array") -> Any:
-        """Renders in the mode that the Gymnasium environment was made with."""
-        return self.gymnasium_env.render()
+        """Returns a frame, or one for each environment. One that was made with a `render_mode` keeps it."""
+        env: Any = self.gymnasium_env
+        if env.render_mode is not None:
+            frames = env.render()
+            return np.stack(frames) if self.batched and env.render_mode == "rgb_array" else frames
+        if mode not in env.metadata.get("render_modes", ()) or isinstance(env.unwrapped, AsyncVectorEnv):
+            raise EnvironmentFault(f"The environment cannot render. Make it with render_mode={mode!r}.")
+        # The mode is set for this call only, since some environments draw on every step once they have one.
+        bases = [layer for layer in nesting.layers(env) if layer is layer.unwrapped]
+        try:
+            for base in bases:
+                base.render_mode = mode
+            return self.render(mode)
+        finally:
+            for base in bases:
+                base.render_mode = None
+
+    def get_info(self) -> Any:
+        """Returns the latest `info`, or a list with that of each environment."""
+        infos = self._env_batch.latest_infos()
+        return infos if self.batched else infos[0]
 
     def close(self) -> None:
         self.gymnasium_env.close()

@@ -11,48 +11,39 @@ import tensorflow as tf
 from tfq_policies.core import specs
 from tfq_policies.core.specs import ACTION_MASK, OBSERVATION
 from tfq_policies.environments import spaces
-from tfq_policies.environments.base import FIRST, LAST, MID, EnvBatch, env_seeds, guarded, leaf_reader, stack
+from tfq_policies.environments.base import FIRST, LAST, MID, EnvBatch, env_seeds, guarded, leaf_checker
 from tfq_policies.environments.masks import MaskReader
 from tfq_policies.errors import EnvironmentFault
 
 MASK_METHOD = "action_masks"
 
-_EnvStep = tuple[int, float, bool, list[np.ndarray]]
-"""One environment's step type, reward, whether it terminated, and its observation leaves."""
-
-_STEP_TYPES = {step_type: np.array([step_type], np.int32) for step_type in (FIRST, MID, LAST)}
-_DISCOUNTS = {False: np.ones(1, np.float32), True: np.zeros(1, np.float32)}
-_NO_REWARD = np.zeros(1, np.float32)
-_read_reward = leaf_reader(tf.TensorSpec([], tf.float64, "reward"))
+_check_reward = leaf_checker(tf.TensorSpec([], tf.float64, "reward"))
 
 
-class MaskSource(enum.Enum):
+class MaskSource(enum.StrEnum):
     """Where an environment gives its action mask."""
 
-    OBSERVATION = enum.auto()
-    INFO = enum.auto()
-    METHOD = enum.auto()
+    OBSERVATION = "the observation"
+    INFO = "info['action_mask']"
+    METHOD = "action_masks()"
 
 
 class GymnasiumBatch(EnvBatch):
-    """What single and vector environments share: their specs, and how one environment's step is read."""
+    """What single and vector environments share: their specs, and how a mask is read."""
 
     def _describe(self, observation_space: Any, action_space: Any, probe: Callable[[], tuple[Any, Any, Any]]) -> None:
         """`probe` resets environment 0, and returns its observation, its info and the method's mask, if any."""
         self.action_spec = spaces.action_spec(action_space)
         self._build_action = spaces.action_builder(action_space)
-        features = observation_space
-        prefix: spaces.Path = ()
-        has_entry = isinstance(features, gymnasium.spaces.Dict) and ACTION_MASK in features.spaces
-        if has_entry and specs.is_masked(features.spaces):
-            features, prefix = features[OBSERVATION], (OBSERVATION,)
-        elif has_entry and len(features) > 1:
-            features = gymnasium.spaces.Dict({key: part for key, part in features.items() if key != ACTION_MASK})
+        has_entry = isinstance(observation_space, gymnasium.spaces.Dict) and ACTION_MASK in observation_space.spaces
+        is_pair = has_entry and specs.is_masked(observation_space.spaces)
+        features = self._usable(observation_space[OBSERVATION] if is_pair else observation_space)
         feature_spec = spaces.observation_spec(features)
         self._feature_specs = [
-            ((*prefix, *path), spaces.select(feature_spec, path)) for path, _ in spaces.leaves(features)
+            ((OBSERVATION, *path) if is_pair else path, spaces.select(feature_spec, path))
+            for path, _ in spaces.leaves(features)
         ]
-        self._feature_readers = [(path, leaf_reader(spec)) for path, spec in self._feature_specs]
+        self._feature_checkers = [(path, leaf_checker(spec)) for path, spec in self._feature_specs]
 
         observation, info, method_mask = guarded("in reset", probe)
         masks = {
@@ -60,11 +51,19 @@ class GymnasiumBatch(EnvBatch):
             MaskSource.INFO: info.get(ACTION_MASK),
             MaskSource.METHOD: method_mask,
         }
-        self._mask_source = next((source for source, mask in masks.items() if mask is not None), None)
+        self.mask_source = next((source for source, mask in masks.items() if mask is not None), "")
         self.observation_spec = feature_spec
-        if self._mask_source:
-            self._masks = guarded("to give a mask", MaskReader, action_space, masks[self._mask_source])
+        if self.mask_source:
+            self._masks = guarded("to give a mask", MaskReader, action_space, masks[self.mask_source])
             self.observation_spec = specs.join_mask(feature_spec, self._masks.spec)
+
+    def _usable(self, space: gymnasium.Space) -> gymnasium.Space:
+        """Returns a `Dict` without its mask and its text, if it has anything else."""
+        if not isinstance(space, gymnasium.spaces.Dict):
+            return space
+        usable = [(key, part) for key, part in space.items() if key != ACTION_MASK and not spaces.is_text(part)]
+        self.left_out = [key for key, part in space.items() if spaces.is_text(part)]
+        return gymnasium.spaces.Dict(usable) if usable else space
 
     def _read_mask(self, mask: Any, is_last: bool) -> list[np.ndarray]:
         if mask is not None:
@@ -78,20 +77,16 @@ class GymnasiumBatch(EnvBatch):
             raise EnvironmentFault("The environment gives info['action_mask'] from step, but not from reset.")
 
 
-def _join(steps: Sequence[_EnvStep]) -> list[np.ndarray]:
-    step_types, rewards, terminated, rows = zip(*steps, strict=True)
-    discounts = np.logical_not(terminated).astype(np.float32)
-    return [np.array(step_types, np.int32), np.array(rewards, np.float32), discounts, *stack(rows)]
-
-
 class SerialBatch(GymnasiumBatch):
-    """One Gymnasium environment an environment."""
+    """Separate Gymnasium environments, stepped one after another."""
 
     def __init__(self, envs: Sequence[gymnasium.Env], seed: int | None, owned: Sequence[Any]) -> None:
         super().__init__(len(envs), seed, owned)
         self._envs = envs
         self._ended = [True] * self.size
+        self._infos: list[Mapping[str, Any]] = [{}] * self.size
         first = envs[0]
+        self.gymnasium_spec = first.unwrapped.spec
         has_method = first.has_wrapper_attr(MASK_METHOD)
         self._mask_methods = [env.get_wrapper_attr(MASK_METHOD) for env in envs if has_method]
 
@@ -100,53 +95,49 @@ class SerialBatch(GymnasiumBatch):
             return observation, dict(info), self._mask_methods[0]() if has_method else None
 
         self._describe(first.observation_space, first.action_space, probe)
+        leaves = tf.nest.flatten(self.observation_spec)
+        self._array_types = [((self.size, *leaf.shape), leaf.dtype.as_numpy_dtype) for leaf in leaves]
+        self._mask_count = len(leaves) - len(self._feature_checkers)
+        self._mid_step = np.full(self.size, MID, np.int32), np.ones(self.size, np.float32)
+
+    def latest_infos(self) -> list[Mapping[str, Any]]:
+        return list(self._infos)
 
     def _reset(self, seed: int | None) -> list[np.ndarray]:
-        return _join([self._start_env(*pair) for pair in enumerate(env_seeds(seed, self.size))])
+        self._ended = [True] * self.size
+        return self._step((), env_seeds(seed, self.size))
 
-    def _step(self, actions: Sequence[np.ndarray]) -> list[np.ndarray]:
-        if self.size > 1:
-            return _join([self._step_env(actions, env_index) for env_index in range(self.size)])
-        # The training loop's hot path: copying a ready array is several times quicker than building one.
-        step_type, reward, terminated, leaves = self._step_env(actions, 0)
-        rewards = _NO_REWARD.copy()
-        rewards[0] = reward
-        step = [_STEP_TYPES[step_type].copy(), rewards, _DISCOUNTS[terminated].copy()]
-        for leaf in leaves:
-            step.append(leaf[None])
-        return step
-
-    def _start_env(self, env_index: int, seed: int | None) -> _EnvStep:
-        observation, info = self._envs[env_index].reset(seed=seed)
-        self._ended[env_index] = False
-        return FIRST, 0.0, False, self._read_env(env_index, observation, info)
-
-    def _step_env(self, actions: Sequence[np.ndarray], env_index: int) -> _EnvStep:
-        if self._ended[env_index]:
-            return self._start_env(env_index, None)
-        observation, reward, terminated, truncated, info = self._envs[env_index].step(
-            self._build_action(actions, env_index)
-        )
-        ended = self._ended[env_index] = bool(terminated or truncated)
-        if type(reward) is not float:
-            reward = float(reward if type(reward) is int else _read_reward(reward))
-        return LAST if ended else MID, reward, bool(terminated), self._read_env(env_index, observation, info)
-
-    def _read_env(self, env_index: int, observation: Any, info: Mapping[str, Any]) -> list[np.ndarray]:
-        if self._mask_source:
-            leaves = self._read_mask(self._find_mask(env_index, observation, info), self._ended[env_index])
-        else:
-            leaves = []
-            if info:
-                self._refuse_late_mask(info)
-        for path, read in self._feature_readers:
-            leaves.append(read(spaces.select(observation, path) if path else observation))
-        return leaves
-
-    def _find_mask(self, env_index: int, observation: Any, info: Mapping[str, Any]) -> Any:
-        if self._mask_source is MaskSource.METHOD:
-            return self._mask_methods[env_index]()
-        return (info if self._mask_source is MaskSource.INFO else observation).get(ACTION_MASK)
+    def _step(self, actions: Sequence[np.ndarray], seeds: Sequence[int | None] = ()) -> list[np.ndarray]:
+        # This is the training loop's hot path, so each value is written once, straight into its row of the result.
+        step_types, discounts = self._mid_step[0].copy(), self._mid_step[1].copy()
+        rewards = np.zeros(self.size, np.float32)
+        leaves = [np.empty(shape, dtype) for shape, dtype in self._array_types]
+        features = list(zip(leaves[self._mask_count :], self._feature_checkers, strict=True))
+        ended, build_action, source = self._ended, self._build_action, self.mask_source
+        for index, env in enumerate(self._envs):
+            if ended[index]:
+                observation, info = env.reset(seed=seeds[index] if seeds else None)
+                step_types[index], ended[index], terminated = FIRST, False, False
+            else:
+                observation, reward, terminated, truncated, info = env.step(build_action(actions, index))
+                rewards[index] = reward if isinstance(reward, (float, int)) else _check_reward(reward)
+                if terminated or truncated:
+                    step_types[index], discounts[index], ended[index] = LAST, not terminated, True
+            self._infos[index] = info
+            for leaf, (path, check) in features:
+                leaf[index] = check(spaces.select(observation, path) if path else observation)
+            if source is MaskSource.METHOD:
+                # Nothing follows a terminal state, and an environment may be unable to say what is legal there.
+                mask = None if terminated else self._mask_methods[index]()
+            elif source:
+                mask = (info if source is MaskSource.INFO else observation).get(ACTION_MASK)
+            else:
+                if info:
+                    self._refuse_late_mask(info)
+                continue
+            for position, row in enumerate(self._read_mask(mask, ended[index])):
+                leaves[position][index] = row
+        return [step_types, rewards, discounts, *leaves]
 
     def _render(self) -> Any:
         return self._envs[0].render()

@@ -1,122 +1,153 @@
-"""Reads action masks in the forms that Gymnasium environments give them."""
+"""Gives the masks of a Gymnasium environment one fixed, boolean form."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+import tree
 from gymnasium import Space
 from gymnasium.spaces import MultiBinary
 
 from tfq_policies.action_values.function_table import FUNCTION
-from tfq_policies.core import specs
+from tfq_policies.core import action_masks, specs
+from tfq_policies.core.action_masks import PADDING, Positions
 from tfq_policies.environments import spaces
 from tfq_policies.errors import EnvironmentFault, SpecError
 
-
-class _LeafMask:
-    """The mask of one action leaf: bool `[*leaf shape, largest count]`, its rows end to end, or its combinations."""
-
-    def __init__(self, space: Space, spec: tf.TensorSpec, is_argument: bool) -> None:
-        if not spec.dtype.is_integer:
-            raise SpecError(f"The environment gives an action mask, but {spec.name!r} is not discrete: {space}.")
-        self._name = spec.name
-        self._is_binary = isinstance(space, MultiBinary)
-        self._counts = specs.value_counts(spec)
-        self._exists = np.arange(self._counts.max()) < self._counts[..., None]
-        self._joint_shape = tuple(self._counts.tolist()) if self._counts.ndim == 1 < self._counts.size else None
-        self.flat_size = int(self._counts.sum())
-        # A function's argument (x, y) may have a mask like the screen, indexed (y, x).
-        self._map_shape = tuple(self._counts.tolist()[::-1]) if is_argument and self._counts.shape == (2,) else None
-        # Padded, the rows of MultiDiscrete([2, 3]) would look like a mask on its combinations.
-        self._stays_flat = self._exists.shape in (self._joint_shape, self._map_shape) and not self._exists.all()
-
-    def read(self, mask: Any) -> np.ndarray:
-        if mask is None:
-            return np.ones(self.flat_size, bool) if self._stays_flat else self._exists.copy()
-        if self._counts.ndim and isinstance(mask, tuple | list) and self._is_one_row_an_element(mask):
-            mask = np.concatenate(_rows(mask))
-        given = np.asarray(mask)
-        is_whole = given.shape in (self._joint_shape, self._map_shape)
-        if is_whole or (given.shape == self._exists.shape and not self._counts.ndim):
-            return given.astype(bool)
-        if given.shape == self._exists.shape:
-            return given.astype(bool) & self._exists
-        if given.shape == (self.flat_size,) and self._stays_flat:
-            return given.astype(bool)
-        if given.shape == (self.flat_size,):
-            padded = np.zeros_like(self._exists)
-            padded[self._exists] = given
-            return padded
-        if self._is_binary and given.shape == self._counts.shape and given.dtype != bool:
-            # Gymnasium's form for bits: 0 and 1 force that value, and 2 allows both.
-            return np.stack([given != 1, given != 0], axis=-1)
-        raise EnvironmentFault(
-            f"The action mask has shape {given.shape}, but {self._name!r} needs {self._exists.shape}"
-            + (f" or ({self.flat_size},)." if self._counts.ndim else ".")
-        )
-
-    def gives_rows_like_combinations(self, mask: Any) -> bool:
-        """Says whether `mask` is plainly about each element, but is read into the shape of the combinations."""
-        is_rows = isinstance(mask, tuple) or (self._is_binary and np.shape(mask) == self._counts.shape)
-        return self._joint_shape == self._exists.shape and not self._stays_flat and is_rows
-
-    def _is_one_row_an_element(self, mask: tuple | list) -> bool:
-        return [len(row) for row in _rows(mask)] == self._counts.ravel().tolist()
-
-
-def _rows(mask: Any) -> list[Any]:
-    """Returns the innermost sequences of a ragged nest."""
-    if not isinstance(mask, tuple | list | np.ndarray) or not len(mask):
-        return []
-    return [mask] if np.isscalar(mask[0]) else [row for part in mask for row in _rows(part)]
+# The positions of two flags that follow a mask's own. The last is that of `PADDING`.
+_LEGAL = PADDING - 1
+_LEGAL_AND_PADDING = np.array([True, False])
 
 
 class MaskReader:
-    """Turns the masks of one action space into flat lists of boolean leaves."""
+    """Turns masks of any form into lists of boolean leaves of `spec`.
+
+    Attributes:
+        spec: A nest like the action, of `[*leaf shape, largest count]`, or one array on its combinations.
+    """
 
     def __init__(self, action_space: Space, example: Any) -> None:
-        """`example` is a mask from the environment. It decides whether masks are on combinations."""
+        """`example` is a mask from the environment, or None. It decides whether masks are on combinations."""
         action_spec = spaces.action_spec(action_space)
-        is_call = isinstance(action_spec, Mapping) and FUNCTION in action_spec
-        self._leaves = {
-            path: _LeafMask(leaf, spaces.select(action_spec, path), is_call)
-            for path, leaf in spaces.leaves(action_space)
-        }
-        self._is_nested = () not in self._leaves
-        # A flat mask follows the order of the space, in which keys need not be sorted.
-        self._flat_order: list[spaces.Path] = []
-        spaces.map_leaves(lambda path, _: self._flat_order.append(path), action_space)
-        self._shapes = [leaf.shape for leaf in self._read_leaves(example)]
-        names = [spaces.path_name(specs.ACTION_MASK, path) for path in self._leaves]
-        if not self._is_nested and self._leaves[()].gives_rows_like_combinations(example):
-            names = [specs.MASK_ROWS]
-        self.spec = tf.nest.pack_sequence_as(
-            action_spec, [tf.TensorSpec(shape, tf.bool, name) for shape, name in zip(self._shapes, names, strict=True)]
-        )
+        for spec in tf.nest.flatten(action_spec):
+            if not spec.dtype.is_integer:
+                raise SpecError(f"The environment gives an action mask, but {spec.name!r} is not discrete: {spec}.")
+        self._counts = tf.nest.map_structure(specs.value_counts, action_spec)
+        self._bits = {path: leaf.shape for path, leaf in spaces.leaves(action_space) if isinstance(leaf, MultiBinary)}
+        # A function's argument (x, y) may have a mask like the screen, indexed (y, x).
+        arguments = self._counts if isinstance(action_spec, Mapping) and FUNCTION in action_spec else {}
+        self._screens = {(key,): tuple(xy.tolist()[::-1]) for key, xy in arguments.items() if _shapes(xy) == (2,)}
+        self._known_forms: dict[Hashable, list[np.ndarray]] = {}
+
+        first = self._locate(self._with_bits_as_rows(_arrays(example)))
+        self._form = _form(first)
+        self._all_legal = [leaf != PADDING for leaf in first.leaves]
+        is_plain = len(first.leaves) == 1 and self._all_legal[0].all() and first.leaves[0].ndim == 1
+        self._plain_shape = first.leaves[0].shape if is_plain else None
+        if first.is_on_combinations:
+            self.spec = tf.TensorSpec(first.leaves[0].shape, tf.bool, specs.MASK_COMBINATIONS)
+        else:
+            pairs = zip(tree.flatten_with_path(self._counts), first.leaves, strict=True)
+            leaves = [tf.TensorSpec(leaf.shape, tf.bool, self._name(*part, leaf)) for part, leaf in pairs]
+            self.spec = tf.nest.pack_sequence_as(action_spec, leaves)
 
     def read(self, mask: Any) -> list[np.ndarray]:
         """Returns new arrays, in `tf.nest` order."""
-        leaves = self._read_leaves(mask)
-        if (shapes := [leaf.shape for leaf in leaves]) != self._shapes:
-            raise EnvironmentFault(f"The action mask changed its form, from shapes {self._shapes} to {shapes}.")
-        return leaves
-
-    def _read_leaves(self, mask: Any) -> list[np.ndarray]:
-        if not self._is_nested:
-            return [self._leaves[()].read(mask)]
-        if isinstance(mask, Mapping) or not np.isscalar(mask[0]):
-            return [leaf.read(spaces.select(mask, path)) for path, leaf in self._leaves.items()]
-        ends = np.cumsum([self._leaves[path].flat_size for path in self._flat_order])
-        if len(mask) != ends[-1]:
-            raise EnvironmentFault(f"The action mask has {len(mask)} entries, but the actions need {ends[-1]}.")
-        parts = dict(zip(self._flat_order, np.split(np.asarray(mask), ends[:-1]), strict=True))
-        return [leaf.read(parts[path]) for path, leaf in self._leaves.items()]
+        try:
+            if type(mask) is not np.ndarray or mask.dtype.hasobject:
+                mask = _arrays(mask)
+            if type(mask) is np.ndarray and mask.shape == self._plain_shape:
+                return [action_masks.flags(mask)]
+            mask = self._with_bits_as_rows(mask)
+            given = [action_masks.flags(leaf).ravel() for leaf in tree.flatten(mask) if leaf is not None]
+        except SpecError as error:
+            raise EnvironmentFault(str(error)) from None
+        flags = np.concatenate([*given, _LEGAL_AND_PADDING])
+        return [flags[positions] for positions in self._positions(mask)]
 
     def all_legal(self) -> list[np.ndarray]:
         """Returns the leaves that allow every action."""
-        every = [leaf.read(None) for leaf in self._leaves.values()]
-        return [
-            mask if mask.shape == shape else np.ones(shape, bool)
-            for mask, shape in zip(every, self._shapes, strict=True)
-        ]
+        return [leaf.copy() for leaf in self._all_legal]
+
+    def _positions(self, mask: Any) -> list[np.ndarray]:
+        key = _shapes(mask)
+        if key not in self._known_forms:
+            positions = self._locate(mask)
+            if _form(positions) != self._form:
+                raise EnvironmentFault(
+                    f"The action mask changed its form, from {self._form} to {_form(positions)}. Give the first "
+                    "observation a mask of the same form as the rest."
+                )
+            self._known_forms[key] = positions.leaves
+        return self._known_forms[key]
+
+    def _locate(self, mask: Any) -> Positions:
+        mask = action_masks.numbered(mask)
+        entries = {(key,): part for key, part in mask.items()} if isinstance(mask, Mapping) else {}
+        screens = {path: entries[path] for path, yx in self._screens.items() if _shapes(entries.get(path)) == yx}
+        if screens:
+            mask = {key: part for key, part in mask.items() if (key,) not in screens}
+        try:
+            found = action_masks.locate(mask, self._counts)
+        except SpecError as error:
+            raise EnvironmentFault(str(error)) from None
+        if found.is_on_combinations:
+            if not _is_sorted(self._counts):
+                raise EnvironmentFault(
+                    "A mask on combinations needs a Dict action space whose keys are in sorted order."
+                )
+            return found
+        pairs = zip(tree.flatten_with_path(self._counts), found.leaves, strict=True)
+        return Positions([screens.get(part[0], self._stored(*part, rows)) for part, rows in pairs], False)
+
+    def _stored(self, path: spaces.Path, counts: np.ndarray, rows: np.ndarray | None) -> np.ndarray:
+        exists = action_masks.exists(counts)
+        rows = np.where(exists, _LEGAL, PADDING) if rows is None else rows
+        # Padded, the rows of MultiDiscrete([2, 3]) would look like a mask on its combinations.
+        is_unclear = rows.shape in (tuple(counts.flat), self._screens.get(path))
+        return rows[exists] if is_unclear and not exists.all() else rows
+
+    def _name(self, path: spaces.Path, counts: np.ndarray, leaf: np.ndarray) -> str:
+        is_unclear = leaf.shape == (2, 2) == tuple(counts.flat) and path not in self._screens
+        return specs.MASK_ROWS if is_unclear else spaces.path_name(specs.ACTION_MASK, path)
+
+    def _with_bits_as_rows(self, mask: Any) -> Any:
+        """Reads Gymnasium's form for bits, in which 0 and 1 force that value and 2 allows both."""
+
+        def convert(path: spaces.Path, leaf: Any) -> Any:
+            if leaf is None or leaf.shape != self._bits.get(path) or leaf.dtype == bool:
+                return leaf
+            rows = np.stack([leaf != 1, leaf != 0], axis=-1)
+            return tuple(rows) if leaf.shape == (2,) else rows
+
+        return tree.map_structure_with_path(convert, mask) if self._bits else mask
+
+
+def _arrays(mask: Any) -> Any:
+    """Returns a mask as dicts and tuples of arrays. A list of equal rows is one array, as it is to NumPy."""
+    if mask is None or (isinstance(mask, np.ndarray) and not mask.dtype.hasobject):
+        return mask
+    if isinstance(mask, Mapping):
+        return {key: _arrays(part) for key, part in mask.items()}
+    if not isinstance(mask, tuple | list | np.ndarray) or not len(mask) or np.isscalar(mask[0]):
+        return np.asarray(mask.tolist() if isinstance(mask, np.ndarray) else mask)
+    parts = tuple(map(_arrays, mask))
+    is_even = all(isinstance(part, np.ndarray) and part.shape == parts[0].shape for part in parts)
+    return np.array(parts) if is_even and not isinstance(mask, tuple) else parts
+
+
+def _shapes(mask: Any) -> Hashable:
+    if isinstance(mask, dict):
+        return frozenset((key, _shapes(part)) for key, part in mask.items())
+    return tuple(map(_shapes, mask)) if isinstance(mask, tuple) else getattr(mask, "shape", None)
+
+
+def _form(positions: Positions) -> str:
+    return f"{'combinations' if positions.is_on_combinations else 'rows'} {[leaf.shape for leaf in positions.leaves]}"
+
+
+def _is_sorted(nest: Any) -> bool:
+    if isinstance(nest, Mapping):
+        return list(nest) == sorted(nest) and all(map(_is_sorted, nest.values()))
+    return not isinstance(nest, tuple) or all(map(_is_sorted, nest))

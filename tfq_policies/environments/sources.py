@@ -8,7 +8,7 @@ import gymnasium
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 from tf_agents.environments import PyEnvironment, TFEnvironment, TFPyEnvironment
 
-from tfq_policies.environments import registry
+from tfq_policies.environments import nesting, registry
 from tfq_policies.environments.base import FIRST, IDLE, LAST, MID, EnvBatch, guarded
 from tfq_policies.environments.games import sources as games
 from tfq_policies.environments.gymnasium_batch import SerialBatch
@@ -43,15 +43,17 @@ def open_batch(source: Source, size: int = 1, seed: int | None = None, render: b
     if games.is_game(first):
         return games.open_batch(first, None if first is source else lambda: make(source), size, seed)
     if not can_copy(source):
-        return _open([first], seed, owned=())
+        nesting.refuse_running_statistics(first)
+        return batch_of([first], seed)
     envs = [first]
     try:
+        nesting.refuse_running_statistics(first)
         is_batched = isinstance(first, VectorEnv) or (not isinstance(first, gymnasium.Env) and first.batched)
         while len(envs) < size and not is_batched:
             envs.append(make(source, render=False))
-            if envs[-1] is first:
-                raise EnvironmentFault("The environment function must make a new environment on each call.")
-        return _open(envs, seed, owned=[env for env in envs if hasattr(env, "close")])
+        env_batch = batch_of(envs, seed, owned=[env for env in envs if hasattr(env, "close")])
+        nesting.claim(envs, env_batch)
+        return env_batch
     except BaseException:
         for env in envs:
             # The failure to open is the one to report.
@@ -74,7 +76,8 @@ def make(source: Source, render: bool = False) -> Any:
     )
 
 
-def _open(envs: Sequence[Any], seed: int | None, owned: Sequence[Any]) -> EnvBatch:
+def batch_of(envs: Sequence[Any], seed: int | None = None, owned: Sequence[Any] = ()) -> EnvBatch:
+    """Returns the batch of ready environments of one kind. Closing it closes those that are `owned`."""
     first = envs[0]
     if isinstance(first, gymnasium.Env):
         return SerialBatch(envs, seed, owned)

@@ -56,7 +56,7 @@ def leaf_spec(shape: Sequence[int], dtype: Any, bounds: tuple[Any, Any] | None, 
         low, high = map(np.asarray, bounds)
     low, high = (bound.flat[0] if np.unique(bound).size == 1 else bound for bound in (low, high))
     # Stock networks are built on a sample of the spec, and the sampler of integers is particular about bounds.
-    if dtype != np.float32 and np.ndim(high):
+    if np.ndim(high):
         low = np.broadcast_to(low, np.shape(high))
     if dtype == np.uint8 and len(shape) and np.all(high == 255):
         # Under NumPy 2, it overflows on a scalar 255.
@@ -105,8 +105,14 @@ def _bounds(space: spaces.Space, name: str) -> tuple[Any, Any]:
         return 0, 1
     raise SpecError(
         f"The space of {name!r} is {type(space).__name__}, which is not supported. "
-        "Use Box, Discrete, MultiDiscrete, MultiBinary, or a Dict or Tuple of them."
+        "Use Box, Discrete, MultiDiscrete, MultiBinary, or a Dict or Tuple of them. The setting "
+        "drop_observation_keys leaves an entry of a Dict out."
     )
+
+
+def is_text(space: spaces.Space) -> bool:
+    """Says whether a space holds strings, as `Text` and MiniGrid's missions do."""
+    return space.dtype is not None and space.dtype.kind == "U"
 
 
 def observation_spec(space: spaces.Space) -> Nest:

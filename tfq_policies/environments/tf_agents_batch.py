@@ -9,12 +9,13 @@ import numpy as np
 import tensorflow as tf
 import tree
 from tf_agents.environments import BatchedPyEnvironment, ParallelPyEnvironment, PyEnvironment, TFEnvironment
+from tf_agents.environments.atari_wrappers import AtariTimeLimit
 from tf_agents.environments.wrappers import PyEnvironmentBaseWrapper
 from tf_agents.specs import tensor_spec
 
 from tfq_policies.core import specs
 from tfq_policies.core.specs import ACTION_MASK, Nest
-from tfq_policies.environments import spaces
+from tfq_policies.environments import nesting, spaces
 from tfq_policies.environments.base import FIRST, LAST, EnvBatch, env_seeds, leaf_reader, stack
 from tfq_policies.environments.tensor.base import TensorTFEnvironment
 from tfq_policies.errors import EnvironmentFault, SpecError
@@ -35,14 +36,23 @@ def _split(observation: Nest) -> tuple[Nest, Nest]:
 
 
 def _mask_spec(path: spaces.Path, spec: tf.TensorSpec) -> tf.TensorSpec:
-    return tf.TensorSpec(spec.shape, tf.bool, spaces.path_name(ACTION_MASK, path))
+    tells_form = spec.name in (specs.MASK_ROWS, specs.MASK_COMBINATIONS)
+    return tf.TensorSpec(spec.shape, tf.bool, spec.name if tells_form else spaces.path_name(ACTION_MASK, path))
+
+
+def _lives_counter(env: Any) -> AtariTimeLimit | None:
+    """Returns the wrapper that says whether a game goes on after a `LAST` step, at which only a life was lost."""
+    return next((layer for layer in nesting.layers(env) if isinstance(layer, AtariTimeLimit)), None)
 
 
 class TfAgentsBatch(EnvBatch):
-    """Unbatched `PyEnvironment`s, one an environment, or one batched `PyEnvironment` or `TFEnvironment`."""
+    """Several unbatched `PyEnvironment`s, or one batched `PyEnvironment` or `TFEnvironment`."""
 
     def __init__(self, envs: Sequence[PyEnvironment | TFEnvironment], seed: int | None, owned: Sequence[Any]) -> None:
+        if type(envs[0]) is BatchedPyEnvironment and _lives_counter(envs[0]):
+            envs = envs[0].envs  # Each of them must be asked whether its game is over.
         first = envs[0]
+        self._lives_counters = [_lives_counter(env) for env in envs]
         self._is_batched = first.batched
         super().__init__(int(first.batch_size) if self._is_batched else len(envs), seed, owned)
         self._envs = envs
@@ -76,7 +86,9 @@ class TfAgentsBatch(EnvBatch):
             rows = [self._read(env.reset() if starting.all() else env.step(self._action(actions, slice(None))))]
         else:
             rows = [
-                self._read(env.reset() if starting[env_index] else env.step(self._action(actions, env_index)))
+                self._read(
+                    self._restart(env_index) if starting[env_index] else env.step(self._action(actions, env_index))
+                )
                 for env_index, env in enumerate(self._envs)
             ]
         leaves = self._collect(rows)
@@ -84,15 +96,21 @@ class TfAgentsBatch(EnvBatch):
             raise EnvironmentFault("A batched environment must start a new episode on the step after a LAST one.")
         return leaves
 
-    def _action(self, actions: Sequence[np.ndarray], env_batch: int | slice) -> Nest:
-        leaves = [np.array(leaf[env_batch], dtype) for leaf, dtype in zip(actions, self._action_dtypes, strict=True)]
+    def _restart(self, env_index: int) -> Any:
+        env, counter = self._envs[env_index], self._lives_counters[env_index]
+        if counter is None or counter.game_over or env.should_reset(env.current_time_step()):
+            return env.reset()
+        return FIRST, 0.0, 1.0, env.current_time_step().observation
+
+    def _action(self, actions: Sequence[np.ndarray], rows: int | slice) -> Nest:
+        leaves = [np.array(leaf[rows], dtype) for leaf, dtype in zip(actions, self._action_dtypes, strict=True)]
         if isinstance(self._envs[0], TFEnvironment):
             leaves = [tf.constant(leaf) for leaf in leaves]
         is_leaf = isinstance(self._own_action_spec, tf.TensorSpec)
         return leaves[0] if is_leaf else tf.nest.pack_sequence_as(self._own_action_spec, leaves)
 
     def _read(self, time_step: Any) -> list[np.ndarray]:
-        values = [*time_step[:3], *(spaces.select(time_step.observation, path) for path in self._paths)]
+        values = [*time_step[:3], *(spaces.select(time_step[3], path) for path in self._paths)]
         return [read(value) for read, value in zip(self._readers, values, strict=True)]
 
     def _collect(self, rows: list[list[np.ndarray]]) -> list[np.ndarray]:

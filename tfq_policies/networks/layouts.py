@@ -3,7 +3,6 @@
 import abc
 import dataclasses
 import math
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,9 +15,10 @@ from tfq_policies.action_values.binned import BinnedActionValue, index_spec
 from tfq_policies.action_values.discrete import DiscreteActionValue
 from tfq_policies.action_values.factored import FactoredActionValue
 from tfq_policies.action_values.joint import JointActionValue, element_counts
-from tfq_policies.core import specs
+from tfq_policies.core import action_masks, specs
 from tfq_policies.core.specs import Nest
 from tfq_policies.errors import ConfigError, SpecError
+from tfq_policies.networks import mask_reading
 from tfq_policies.networks.heads import Head
 
 MOST_COMBINATIONS = 100_000
@@ -40,7 +40,7 @@ class Layout(abc.ABC):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Branch:
-    """One leaf of a discrete action. Its elements, of shape S, are padded to the largest count, A."""
+    """The branches of one leaf of a discrete action. Its elements, of shape S, are padded to the largest count, A."""
 
     name: str
     counts: np.ndarray
@@ -55,7 +55,7 @@ class Branch:
     @property
     def exists(self) -> np.ndarray:
         """Which entries of `[*S, A]` are not padding."""
-        return np.arange(self.counts.max()) < self.counts[..., None]
+        return action_masks.exists(self.counts)
 
     def pad(self, flat: tf.Tensor) -> tf.Tensor:
         """Returns `[..., width]`, in which the elements lie end to end, as `[..., *S, A]`."""
@@ -63,27 +63,6 @@ class Branch:
         if exists.all():
             return specs.reshape_inner(flat, flat.shape.rank - 1, exists.shape)
         return tf.gather(flat, (np.cumsum(exists) - 1).reshape(exists.shape).astype(np.int32), axis=-1)
-
-    def read_mask(self, mask: Nest, batch_rank: int) -> tf.Tensor | None:
-        """Returns the mask `[..., *S, A]`, given in that shape, as a row an element, end to end, or not at all."""
-        exists = self.exists
-        if mask is None:
-            return None if exists.all() else tf.constant(exists[(None,) * batch_rank])
-        if tf.nest.is_nested(mask):
-            rows, needed = tf.nest.flatten(mask), [(count,) for count in self.counts.ravel().tolist()]
-            shapes = [None if row is None else tuple(row.shape[batch_rank:]) for row in rows]
-            if shapes != needed or (isinstance(mask, Mapping) and len(rows) > 1):
-                raise SpecError(f"The action mask of {self.name} has shapes {shapes}, but needs a tuple of {needed}.")
-            mask = self.pad(tf.concat([tf.cast(row, tf.bool) for row in rows], axis=-1))
-        mask = tf.cast(mask, tf.bool)
-        if not self.counts.ndim and mask.shape.is_compatible_with(exists.shape):
-            return mask  # One mask for every row.
-        given = mask.shape[batch_rank:]
-        if not given.is_compatible_with(exists.shape):
-            if not given.is_compatible_with([self.width]):
-                raise SpecError(f"The action mask of {self.name} has shape {given}, but it needs {exists.shape}.")
-            mask = self.pad(mask)
-        return mask if exists.all() else mask & exists
 
     def action_value(
         self, head: Head, output: tf.Tensor, mask: tf.Tensor | None, batch_rank: int
@@ -110,7 +89,7 @@ class Branch:
                     f"The network's output for {self.name} has shape {given}, but a {type(head).__name__} needs "
                     f"{needed}. Expected the network to emit a floating point tensor with inner dims {needed}."
                 )
-        return head.action_value(output, mask=self.read_mask(mask, batch_rank), shift=self.shift, dtype=self.dtype)
+        return head.action_value(output, mask=mask, shift=self.shift, dtype=self.dtype)
 
 
 def _branches(action_spec: Nest) -> Nest:
@@ -122,27 +101,22 @@ def _branches(action_spec: Nest) -> Nest:
     return tf.nest.pack_sequence_as(action_spec, flat)
 
 
-def _leaves_for(structure: Nest, given: Nest, what: str, is_optional: bool = False) -> list[Any]:
-    """Returns the part of `given` for each branch. A lone leaf may be nested in any way.
-
-    If parts are optional, None stands for all of a nest, and a dict may leave keys out.
-    """
+def _outputs_for(structure: Nest, given: Nest) -> list[tf.Tensor]:
+    """Returns the network's output for each branch. A lone leaf may be nested in any way."""
     branches, leaves = tf.nest.flatten(structure), tf.nest.flatten(given)
     if len(leaves) == 1 == len(branches):
         return leaves
 
-    def match(part: Nest, value: Nest) -> list[Any]:
-        if value is None and is_optional:
-            return [None] * len(tf.nest.flatten(part))
-        if isinstance(part, Branch) and (is_optional or tf.is_tensor(value)):
+    def match(part: Nest, value: Nest) -> list[tf.Tensor]:
+        if isinstance(part, Branch) and tf.is_tensor(value):
             return [value]
-        if isinstance(part, Mapping) and isinstance(value, Mapping) and set(value) <= set(part):
-            return [leaf for key in sorted(part) for leaf in match(part[key], value.get(key))]
+        if isinstance(part, Mapping) and isinstance(value, Mapping) and set(value) == set(part):
+            return [leaf for key in sorted(part) for leaf in match(part[key], value[key])]
         if isinstance(part, tuple | list) and isinstance(value, tuple | list) and len(part) == len(value):
             return [leaf for pair in zip(part, value, strict=True) for leaf in match(*pair)]
         shapes = tf.nest.map_structure(lambda leaf: None if leaf is None else leaf.shape, given)
         needed = ", ".join(f"{branch.name} of shape {branch.exists.shape}" for branch in branches)
-        raise SpecError(f"{what} is {shapes}, but it needs the action's nest, with {needed}.")
+        raise SpecError(f"The network's output is {shapes}, but it needs the action's nest, with {needed}.")
 
     return match(structure, given)
 
@@ -159,35 +133,18 @@ class BranchingLayout(Layout):
         self.branches = _branches(action_spec)
         self._action_spec = action_spec
 
-    def complete_mask(self, features: Nest, mask: Nest, batch_rank: int) -> Nest:
-        if is_on_combinations(mask, self._action_spec, batch_rank, prefer=True):
-            counts, shape = element_counts(self._action_spec), mask.shape[batch_rank:]
-            if not is_on_combinations(mask, self._action_spec, batch_rank):
-                warnings.warn(
-                    f"For elements of {counts} values, an action mask of shape {shape} could be a row for each element "
-                    "or an entry for each combination. It is read as "
-                    + (
-                        "combinations, because the head is joint"
-                        if self.head.joint
-                        else "rows; a joint head reads it as combinations"
-                    )
-                    + ". A tuple of rows always means rows.",
-                    stacklevel=1,
-                )
-            elif not self.head.joint:
-                raise SpecError(
-                    f"The action mask has shape {shape}, an entry for each combination of {counts} values, which needs "
-                    "a joint head, such as ScalarHead(joint=True)."
-                )
-        return mask
-
     def masks(self, mask: Nest, batch_rank: int) -> list[tf.Tensor | None]:
-        """Returns the mask of each branch."""
-        leaves = _leaves_for(self.branches, mask, "The action mask", is_optional=True)
-        return [b.read_mask(leaf, batch_rank) for b, leaf in zip(tf.nest.flatten(self.branches), leaves, strict=True)]
+        """Returns the mask `[..., *S, A]` of each leaf, or None if it needs none."""
+        leaves, is_joint = mask_reading.read(mask, self._action_spec, batch_rank)
+        if is_joint:
+            raise SpecError(
+                f"The action mask has an entry for each combination of {element_counts(self._action_spec)} values, "
+                "which needs a joint head, such as ScalarHead(joint=True)."
+            )
+        return leaves
 
     def _values(self, outputs: Nest, mask: Nest, batch_rank: int) -> Nest:
-        leaves = _leaves_for(self.branches, outputs, "The network's output")
+        leaves = _outputs_for(self.branches, outputs)
         parts = zip(tf.nest.flatten(self.branches), leaves, self.masks(mask, batch_rank), strict=True)
         values = [branch.action_value(self.head, output, legal, batch_rank) for branch, output, legal in parts]
         return tf.nest.pack_sequence_as(self.branches, values)
@@ -204,24 +161,23 @@ class JointLayout(BranchingLayout):
     def __init__(self, action_spec: Nest, head: Head) -> None:
         self.head = head
         self._action_spec = action_spec
-        self._factored = BranchingLayout(action_spec, head)
+        self._parts = tf.nest.flatten(_branches(action_spec))
         self._counts = element_counts(action_spec)
         if math.prod(self._counts) > MOST_COMBINATIONS:
             raise SpecError(
                 f"A joint head would have {math.prod(self._counts):,} combinations; the limit is "
-                f"{MOST_COMBINATIONS:,}. Use a branching head, whose size is the sum of the parts."
+                f"{MOST_COMBINATIONS:,}. Leave joint off: branches cost only the sum of their sizes."
             )
         self.branches = Branch("the joint action", np.array(math.prod(self._counts)))
 
     def masks(self, mask: Nest, batch_rank: int) -> list[tf.Tensor | None]:
         if mask is None:
             return [None]
-        if is_on_combinations(mask, self._action_spec, batch_rank, prefer=True):
-            return [specs.reshape_inner(tf.cast(mask, tf.bool), batch_rank, [self.branches.width])]
+        leaves, is_joint = mask_reading.read(mask, self._action_spec, batch_rank)
+        if is_joint:
+            return [specs.reshape_inner(leaves[0], batch_rank, [self.branches.width])]
         rows = []
-        for branch, leaf in zip(
-            tf.nest.flatten(self._factored.branches), self._factored.masks(mask, batch_rank), strict=True
-        ):
+        for branch, leaf in zip(self._parts, leaves, strict=True):
             leaf = branch.exists[(None,) * batch_rank] if leaf is None else leaf
             elements = specs.reshape_inner(tf.convert_to_tensor(leaf), batch_rank, [branch.counts.size, leaf.shape[-1]])
             rows += [elements[..., element, :count] for element, count in enumerate(branch.counts.ravel().tolist())]
@@ -244,9 +200,6 @@ class BinnedLayout(BranchingLayout):
         self._inner = (JointLayout if head.joint else BranchingLayout)(index_spec(action_spec, head.bins), head)
         self.head, self.branches, self._action_spec = head, self._inner.branches, action_spec
 
-    def complete_mask(self, features: Nest, mask: Nest, batch_rank: int) -> Nest:
-        return self._inner.complete_mask(features, mask, batch_rank)
-
     def masks(self, mask: Nest, batch_rank: int) -> list[tf.Tensor | None]:
         return self._inner.masks(mask, batch_rank)
 
@@ -254,16 +207,9 @@ class BinnedLayout(BranchingLayout):
         return BinnedActionValue(self._inner.action_value(outputs, mask, batch_rank), self._action_spec, self.head.bins)
 
 
-def is_on_combinations(mask: Nest, action_spec: Nest, batch_rank: int = 0, prefer: bool = False) -> bool:
-    """Says whether a mask, or its spec, has an axis for each element of the action, or an entry a combination.
-
-    A shape that could also be a mask on each element, as `[2, 2]` can, counts only with `prefer`.
-    """
-    leaves = tf.nest.flatten(action_spec)
-    if mask is None or tf.nest.is_nested(mask) or not all(leaf.dtype.is_integer for leaf in leaves):
-        return False
-    counts, shape = element_counts(action_spec), mask.shape[batch_rank:].as_list()
-    if len(counts) == 1:
-        return False
-    is_ambiguous = not tf.nest.is_nested(action_spec) and shape in ([sum(counts)], [*action_spec.shape, max(counts)])
-    return shape in (counts, [math.prod(counts)]) and (prefer or not is_ambiguous)
+def is_on_combinations(mask_spec: Nest, action_spec: Nest) -> bool:
+    """Says whether the spec of a mask has an entry for each combination of the action's elements."""
+    try:
+        return mask_reading.locate(mask_spec, action_spec).is_on_combinations
+    except SpecError:
+        return False  # The layout that reads this mask names what is wrong with it, if anything is.

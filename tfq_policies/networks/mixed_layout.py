@@ -12,7 +12,7 @@ from tfq_policies.action_values.arguments import ArgumentValues, FactorisedArgum
 from tfq_policies.action_values.discrete import DiscreteActionValue
 from tfq_policies.action_values.function_call import FunctionCallActionValue
 from tfq_policies.action_values.function_table import AVAILABLE_ACTIONS, FUNCTION, PREVIOUS_FUNCTION, FunctionTable
-from tfq_policies.core import specs
+from tfq_policies.core import masking, specs
 from tfq_policies.core.specs import Nest
 from tfq_policies.errors import SpecError
 from tfq_policies.networks.heads import Head, QuadraticHead
@@ -31,28 +31,28 @@ class MixedQValues(NamedTuple):
 def mixed_layout(table: FunctionTable, action_spec: Nest, head: Head) -> MixedLayout:
     """Returns the layout of a function with its arguments for a dict of specs, and of alternatives for one."""
     if isinstance(head, QuadraticHead) or head.joint or head.bins:
-        raise SpecError(f"Spatial and structured heads cannot be joint, binned or quadratic, but got {head}.")
+        raise SpecError(f"With a function table, the head cannot be joint, binned or quadratic, but got {head}.")
     return (CallLayout if isinstance(action_spec, Mapping) else AlternativesLayout)(table, action_spec, head)
 
 
 class MixedLayout(Layout, abc.ABC):
-    """Checks each head's output and mask against the table."""
+    """Checks each entry's output and mask against the table."""
 
     def __init__(self, table: FunctionTable, action_spec: Nest, head: Head) -> None:
         self.table, self.head = table, head
 
     def complete_mask(self, features: Nest, mask: Nest, batch_rank: int) -> Masks:
-        """Returns bool `[..., values]` for each head that `mask` or the observation restricts."""
-        given = list((mask if isinstance(mask, Mapping) else self._by_head(mask)).items())
+        """Returns bool `[..., values]` for each entry that `mask` or the observation restricts."""
+        given = list((mask if isinstance(mask, Mapping) else self._by_entry(mask)).items())
         if isinstance(features, Mapping) and AVAILABLE_ACTIONS in features and FUNCTION in self.table.names:
             given.append((FUNCTION, _newest(features[AVAILABLE_ACTIONS], batch_rank + 1)))
         masks: Masks = {}
         for name, leaf in given:
             if leaf is not None:
-                _restrict(masks, name, self._flat_mask(name, tf.cast(leaf, tf.bool), batch_rank))
+                _restrict(masks, name, self._flat_mask(name, masking.flags(leaf), batch_rank))
         return masks
 
-    def _by_head(self, mask: tf.Tensor | None) -> Mapping[str, tf.Tensor | None]:
+    def _by_entry(self, mask: tf.Tensor | None) -> Mapping[str, tf.Tensor | None]:
         if mask is not None and tf.nest.is_nested(mask):
             raise SpecError(f"The action mask must be one tensor, or a dict with names from {self.table.names}.")
         return {FUNCTION: mask}
@@ -60,13 +60,15 @@ class MixedLayout(Layout, abc.ABC):
     def _flat_mask(self, name: str, mask: tf.Tensor, batch_rank: int) -> tf.Tensor:
         given = mask.shape[batch_rank:]
         if name not in self.table.names:
-            raise SpecError(f"There is a mask of shape {given} for {name!r}, but the heads are {self.table.names}.")
+            raise SpecError(
+                f"There is a mask of shape {given} for {name!r}, but the table's entries are {self.table.names}."
+            )
         shape, size = self.table.shape(name), self.table.size(name)
         if given.rank == 0 and mask.shape.rank == batch_rank:
             return mask[..., None] & np.ones(size, bool)
         if given not in (shape, (size,)):
             if len(shape) == 1 or given not in ((2, max(shape)), (sum(shape),)):
-                raise SpecError(f"The action mask of the head {name!r} has shape {given}, but it needs {shape}.")
+                raise SpecError(f"The action mask of {name!r} has shape {given}, but it needs {shape}.")
             # Gymnasium's rows for x and for y, padded or end to end.
             x, y = tf.unstack(mask, axis=-2) if given.rank == 2 else tf.split(mask, shape[::-1], axis=-1)
             mask = y[..., : shape[0], None] & x[..., None, : shape[1]]
@@ -80,10 +82,10 @@ class MixedLayout(Layout, abc.ABC):
                 "A mixed network gives a pair of dicts, spatial and structured, and then its state, but this gives "
                 f"{tf.nest.map_structure(lambda leaf: leaf.shape, outputs)}."
             )
-        for heads, names in zip(outputs, (self.table.spatial, self.table.structured), strict=True):
-            for name in names.keys() - heads.keys():
+        for entries, names in zip(outputs, (self.table.spatial, self.table.structured), strict=True):
+            for name in names.keys() - entries.keys():
                 raise SpecError(
-                    f"The network gives {list(heads)}, but not the head {name!r} of shape {self.table.shape(name)}."
+                    f"The network gives {list(entries)}, but not {name!r} of shape {self.table.shape(name)}."
                 )
         return {name: outputs[name not in self.table.spatial][name] for name in self.table.names}
 
@@ -92,7 +94,7 @@ class MixedLayout(Layout, abc.ABC):
         flat, axis = self.head.shape(self.table.size(name)), self.head.action_axis
         needed = (*flat[:axis], *self.table.shape(name), *flat[len(flat) + axis + 1 :])
         if not tf.is_tensor(output) or not output.dtype.is_floating:
-            raise SpecError(f"The network's output for the head {name!r} must be floats of shape {needed}: {output}.")
+            raise SpecError(f"The network's output for {name!r} must be floats of shape {needed}: {output}.")
         given = output.shape[batch_rank:]
         if given in (needed, (*needed, 1), flat):
             return specs.reshape_inner(output, batch_rank, [1, *flat])
@@ -100,7 +102,7 @@ class MixedLayout(Layout, abc.ABC):
             output = specs.reshape_inner(output, batch_rank, [given[0], *flat])
             return output if given[0] == users.sum() else tf.gather(output, np.flatnonzero(users), axis=batch_rank)
         each = "" if users is None else f", or {(users.size, *needed)} to depend on the function"
-        raise SpecError(f"The network's output for the head {name!r} has shape {given}, but it needs {needed}{each}.")
+        raise SpecError(f"The network's output for {name!r} has shape {given}, but it needs {needed}{each}.")
 
 
 def _newest(entry: tf.Tensor, rank: int) -> tf.Tensor:
@@ -113,7 +115,7 @@ def _restrict(masks: Masks, name: str, legal: tf.Tensor) -> None:
 
 
 class AlternativesLayout(MixedLayout):
-    """The heads lie end to end, and an action is one value of one head."""
+    """The entries lie end to end, and an action is one value of one entry."""
 
     def __init__(self, table: FunctionTable, action_spec: Nest, head: Head) -> None:
         super().__init__(table, action_spec, head)
@@ -122,15 +124,15 @@ class AlternativesLayout(MixedLayout):
         if not is_scalar or specs.value_counts(action_spec) != sum(self._sizes):
             shapes = {name: table.shape(name) for name in table.names}
             raise SpecError(
-                f"The heads {shapes} need a scalar action of {sum(self._sizes)} values, or a dict with an entry for "
+                f"The table's entries {shapes} need a scalar action of {sum(self._sizes)} values, or a dict with an entry for "
                 f"each, but the action is {action_spec}."
             )
         self.shift, self._dtype = int(action_spec.minimum), action_spec.dtype
 
-    def _by_head(self, mask: tf.Tensor | None) -> Mapping[str, tf.Tensor | None]:
+    def _by_entry(self, mask: tf.Tensor | None) -> Mapping[str, tf.Tensor | None]:
         if mask is not None and tf.is_tensor(mask) and mask.shape[-1:] == [sum(self._sizes)]:
             return dict(zip(self.table.names, tf.split(mask, self._sizes, axis=-1), strict=True))
-        return super()._by_head(mask)
+        return super()._by_entry(mask)
 
     def complete_mask(self, features: Nest, mask: Nest, batch_rank: int) -> Masks:
         masks = super().complete_mask(features, mask, batch_rank)
@@ -156,8 +158,8 @@ class AlternativesLayout(MixedLayout):
         return tf.concat(every, axis=-1)
 
     def action_value(self, outputs: Nest, mask: Masks, batch_rank: int) -> DiscreteActionValue:
-        heads = [self._flat(name, output, batch_rank) for name, output in self._outputs(outputs).items()]
-        joined = tf.squeeze(tf.concat(heads, axis=self.head.action_axis), batch_rank)
+        entries = [self._flat(name, output, batch_rank) for name, output in self._outputs(outputs).items()]
+        joined = tf.squeeze(tf.concat(entries, axis=self.head.action_axis), batch_rank)
         return self.head.action_value(joined, mask=self.flat_mask(mask), shift=self.shift, dtype=self._dtype)
 
 
@@ -167,14 +169,16 @@ class CallLayout(MixedLayout):
     def __init__(self, table: FunctionTable, action_spec: Nest, head: Head) -> None:
         super().__init__(table, action_spec, head)
         if FUNCTION not in table.structured or not table.arguments:
-            raise SpecError(f"A dict action needs a table with a head {FUNCTION!r} and each function's arguments.")
+            raise SpecError(f"A dict action needs a table with an entry {FUNCTION!r} and each function's arguments.")
         if set(action_spec) != set(table.names):
-            raise SpecError(f"The action has the entries {list(action_spec)}, but the heads are {table.names}.")
+            raise SpecError(
+                f"The action has the entries {list(action_spec)}, but the table's entries are {table.names}."
+            )
         for name, needed in table.action_spec().items():
             spec, counts = action_spec[name], specs.value_counts(needed)
             if tf.nest.is_nested(spec) or not np.array_equal(specs.value_counts(spec), counts) or spec.minimum.any():
                 raise SpecError(
-                    f"The head {name!r} has shape {table.shape(name)}, so its action needs shape {needed.shape} and "
+                    f"The entry {name!r} has shape {table.shape(name)}, so its action needs shape {needed.shape} and "
                     f"values from 0 to {needed.maximum.tolist()}, but is {spec}."
                 )
         self._dtypes = {name: spec.dtype for name, spec in action_spec.items()}
@@ -188,10 +192,10 @@ class CallLayout(MixedLayout):
         return masks
 
     def action_value(self, outputs: Nest, mask: Masks, batch_rank: int) -> FunctionCallActionValue:
-        heads = self._outputs(outputs)
-        function = tf.squeeze(self._flat(FUNCTION, heads[FUNCTION], batch_rank), batch_rank)
+        entries = self._outputs(outputs)
+        function = tf.squeeze(self._flat(FUNCTION, entries[FUNCTION], batch_rank), batch_rank)
         arguments = {
-            name: self._argument(name, heads[name], mask.get(name), batch_rank)
+            name: self._argument(name, entries[name], mask.get(name), batch_rank)
             for name, uses in self.table.uses.items()
             if uses.any()
         }
@@ -207,7 +211,7 @@ class CallLayout(MixedLayout):
         needed = ((*self.table.shape(name), channels), (count, channels, head.size), (count, head.size))
         if given != needed:
             shapes = tuple(tuple(shape) for shape in given)
-            raise SpecError(f"The factors of the head {name!r} have shapes {shapes}, but it needs {needed}.")
+            raise SpecError(f"The factors of {name!r} have shapes {shapes}, but it needs {needed}.")
         features = specs.reshape_inner(output.features, batch_rank, [self.table.size(name), channels])
 
         def read(numbers: tf.Tensor, mask: tf.Tensor | None) -> DiscreteActionValue:

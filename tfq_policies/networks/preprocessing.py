@@ -8,8 +8,9 @@ from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import StepType
 
 from tfq_policies.core import specs
-from tfq_policies.core.specs import Kind, Nest
+from tfq_policies.core.specs import Mark, Nest
 from tfq_policies.errors import SpecError
+from tfq_policies.networks.output_specs import output_specs
 
 
 class Rescale:
@@ -48,17 +49,22 @@ class Preprocessing(tf.Module):
         function: Maps a batch of features to a batch of features, with TensorFlow ops. One that has a
             `state_spec` is called as `function(features, state)` and returns both; its state starts as zeros.
         frame_stack: How many frames to stack. An episode's first frame stands in for those before it.
+        legacy: Whether networks are to read the results as they did in release 0.1, whose weights need that.
     """
 
-    def __init__(self, observation_spec: Nest, function: Any = None, frame_stack: int = 1) -> None:
+    def __init__(
+        self, observation_spec: Nest, function: Any = None, frame_stack: int = 1, legacy: bool = False
+    ) -> None:
         super().__init__(name="preprocessing")
         self.function = function
         self.frame_stack = frame_stack
+        self.legacy = legacy
         own_state = tensor_spec.from_spec(getattr(function, "state_spec", ()))
         frame = specs.split_mask(observation_spec)[0]
         if function is not None:
-            example = self._apply(specs.lowest(frame, 2), specs.zeros(own_state, 2))[0]
-            frame = tf.nest.map_structure(_spec_of, example)
+            frame = output_specs(lambda *inputs: self._apply(*inputs)[0], frame, own_state, legacy)
+        if legacy:
+            frame = tf.nest.map_structure(lambda leaf: specs.marked(leaf, Mark.LEGACY), frame)
         self._specs = _Specs(observation_spec, frame, own_state, frame_stack)
 
     @property
@@ -108,10 +114,3 @@ class Preprocessing(tf.Module):
             return output
         features, mask = specs.split_mask(output)
         return specs.join_mask(tf.nest.map_structure(lambda leaf: leaf[..., -1], features), mask)
-
-
-def _spec_of(batch: tf.Tensor) -> tf.TensorSpec:
-    if batch.shape[:1] != [2]:
-        raise SpecError(f"The preprocessor must keep the batch dimension, but gave shape {batch.shape} for 2 rows.")
-    kind = Kind.PIXELS if batch.dtype == tf.uint8 and batch.shape.rank > 2 else Kind.NUMERIC
-    return tf.TensorSpec(batch.shape[1:], batch.dtype, kind.label(specs.OBSERVATION))

@@ -13,6 +13,7 @@ from tfq_policies.action_values.function_table import FunctionTable
 from tfq_policies.core import specs
 from tfq_policies.core.specs import Nest
 from tfq_policies.errors import SpecError
+from tfq_policies.networks import mask_reading
 from tfq_policies.networks.heads import Head, QuadraticHead, ScalarHead
 from tfq_policies.networks.layouts import BinnedLayout, BranchingLayout, JointLayout, Layout
 from tfq_policies.networks.mixed_layout import mixed_layout
@@ -65,18 +66,19 @@ def brought[T](network: networks.Network, name: str, kind: type[T]) -> T | None:
     return value if isinstance(value, kind) else None
 
 
-def _network_input_spec(splitter: Splitter | None, observation_spec: Nest) -> Nest:
-    """Returns the spec of what a splitter gives the network. It sees tensors, so it may compute."""
+def _split_spec(splitter: Splitter | None, observation_spec: Nest) -> tuple[Nest, Nest]:
+    """Returns the specs of the network's input and of the mask. A splitter sees tensors, so it may compute."""
     if splitter is None:
-        return observation_spec
+        return observation_spec, None
     with tf.Graph().as_default():
         observation = tf.nest.map_structure(
             lambda leaf: tf.compat.v1.placeholder(leaf.dtype, [None, *leaf.shape]), observation_spec
         )
         # A leaf that is passed on untouched keeps its bounds and name.
         known = dict(zip(map(id, tf.nest.flatten(observation)), tf.nest.flatten(observation_spec), strict=True))
-        features, _ = splitter(observation)
-        return tf.nest.map_structure(lambda x: known.get(id(x)) or tf.TensorSpec(x.shape[1:], x.dtype), features)
+        features, mask = splitter(observation)
+        features = tf.nest.map_structure(lambda x: known.get(id(x)) or tf.TensorSpec(x.shape[1:], x.dtype), features)
+        return features, tf.nest.map_structure(lambda leaf: known.get(id(leaf)), mask)
 
 
 def _create_variables(network: networks.Network, input_spec: Nest, arguments: dict[str, Any]) -> None:
@@ -119,14 +121,14 @@ class QFunction:
         self.splitter = splitter or own_splitter(observation_spec, network.input_tensor_spec)
         self.state_spec = network.state_spec
         self._observation_spec = observation_spec
-        self._has_rows = splitter is None and specs.is_known_as_rows(specs.split_mask(observation_spec)[1])
+        input_spec, self._mask_spec = _split_spec(self.splitter, observation_spec)
         parameters = inspect.signature(network.call).parameters
         self._takes_mask = "action_mask" in parameters
         self._takes_training = "training" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
         arguments = self.head.network_arguments(None)
         if missing := [name for name in arguments if name not in parameters]:
             raise SpecError(f"A {type(self.head).__name__} needs a network whose call takes {', '.join(missing)}.")
-        _create_variables(network, _network_input_spec(self.splitter, observation_spec), arguments)
+        _create_variables(network, input_spec, arguments)
         if validate:
             self.check()
 
@@ -147,7 +149,7 @@ class QFunction:
         observation = tf.nest.map_structure(tf.convert_to_tensor, observation)
         features, mask = self.splitter(observation) if self.splitter else (observation, None)
         mask = tf.nest.map_structure(lambda leaf: None if leaf is None else tf.convert_to_tensor(leaf), mask)
-        mask = tuple(tf.unstack(mask, axis=-2)) if self._has_rows else mask
+        mask = mask_reading.spelled_out(mask, self._mask_spec)
         arguments: dict[str, Any] = self.head.network_arguments(seed)
         if self._takes_training:
             arguments["training"] = training

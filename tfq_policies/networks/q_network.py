@@ -18,7 +18,7 @@ from tfq_policies.core import masking, specs
 from tfq_policies.core.specs import Nest
 from tfq_policies.core.stock_classes import replaces
 from tfq_policies.errors import SpecError
-from tfq_policies.networks import copying, features
+from tfq_policies.networks import copying, features, mask_reading
 from tfq_policies.networks.heads import Head, ImplicitQuantileHead
 from tfq_policies.networks.layouts import BranchingLayout
 from tfq_policies.networks.q_function import default_head, layout_for
@@ -50,7 +50,7 @@ class QNetwork(network.Network):
 
     The action may have any minimum, shape or nesting; the output is then a nest like it, as `head` describes.
     A nested observation needs no combiner. Specs from `from_gymnasium` say how to read each leaf: categories
-    are one-hot encoded and pixels scaled. `conv_layer_params` apply to each leaf of rank 2 or more.
+    are one-hot encoded and pixels scaled. `conv_layer_params` apply to each leaf that they fit.
 
     Args:
         dueling: Whether Q is a state value plus advantages, centred on their mean over legal actions.
@@ -88,7 +88,6 @@ class QNetwork(network.Network):
         self._float_type = dtype
         self._batch_squash = batch_squash
         self._is_preprocessed = preprocessing_layers is not None or preprocessing_combiner is not None
-        self._has_convolutions = bool(conv_layer_params)
 
         if layer_norm:
             activation_fn = functools.partial(_normalised, tf.keras.activations.get(activation_fn))
@@ -100,10 +99,14 @@ class QNetwork(network.Network):
             dtype=dtype,
         )
         leaves = [] if self._is_preprocessed else self._leaf_specs()
-        if conv_layer_params and leaves and not any(map(features.is_image, leaves)):
-            raise SpecError(f"Convolutions need an observation of rank 2 or more, but it is {input_tensor_spec}.")
+        is_convolved = features.convolved(leaves, conv_layer_params)
+        self._convolved = frozenset(position for position, fits in enumerate(is_convolved) if fits)
+        if conv_layer_params and leaves and not self._convolved:
+            raise SpecError(
+                f"Convolutions need an observation of rank 2 or more that their kernels fit, but it is {input_tensor_spec}."
+            )
         # With several leaves, each image has convolutions of its own, ahead of the shared layers.
-        images = [leaf for leaf in leaves if self._is_image(leaf)] if len(leaves) > 1 else []
+        images = self._convolved if len(leaves) > 1 else []
         self._towers = [encoder(None, conv_layer_params=conv_layer_params) for _ in images]
         self._encoder = encoder(
             input_tensor_spec if self._is_preprocessed else None,
@@ -135,9 +138,6 @@ class QNetwork(network.Network):
     def _leaf_specs(self) -> list[tf.TensorSpec]:
         return tf.nest.flatten(specs.split_mask(self.input_tensor_spec)[0])
 
-    def _is_image(self, spec: tf.TensorSpec) -> bool:
-        return self._has_convolutions and features.is_image(spec)
-
     def call(
         self,
         observation: Nest,
@@ -160,19 +160,21 @@ class QNetwork(network.Network):
             embedding = self._with_taus(
                 embedding, self._layout.head.network_arguments(None)["taus"] if taus is None else taus
             )
-        action_mask = specs.split_mask(observation)[1] if action_mask is None else action_mask
+        if action_mask is None:
+            masks = (specs.split_mask(nest)[1] for nest in (observation, self.input_tensor_spec))
+            action_mask = mask_reading.spelled_out(*masks)
         return self._read_out(self._layout, embedding, action_mask, rank), network_state
 
     def _embed(self, observation: Nest, training: bool) -> tf.Tensor:
         if not self._is_preprocessed:
             pairs = list(zip(tf.nest.flatten(specs.split_mask(observation)[0]), self._leaf_specs(), strict=True))
-            leaves = [features.encode(leaf, spec, self._float_type, self._is_image(spec)) for leaf, spec in pairs]
-            towers = iter(self._towers)
-            for position, (_, spec) in enumerate(pairs if len(pairs) > 1 else ()):
-                leaf = (
-                    next(towers)(leaves[position], training=training)[0] if self._is_image(spec) else leaves[position]
-                )
-                leaves[position] = specs.reshape_inner(leaf, 1, [leaf.shape[1:].num_elements()])
+            leaves, towers = [], iter(self._towers)
+            for position, (leaf, spec) in enumerate(pairs):
+                leaf = features.encode(leaf, spec, self._float_type, position in self._convolved)
+                if len(pairs) > 1:
+                    leaf = next(towers)(leaf, training=training)[0] if position in self._convolved else leaf
+                    leaf = specs.reshape_inner(leaf, 1, [leaf.shape[1:].num_elements()])
+                leaves.append(leaf)
             observation = tf.concat(leaves, axis=-1)
         return self._encoder(observation, training=training)[0]
 

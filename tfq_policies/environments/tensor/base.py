@@ -9,7 +9,7 @@ from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import StepType, TimeStep, time_step
 from tf_agents.utils import nest_utils
 
-from tfq_policies.core import randomness, specs
+from tfq_policies.core import masking, randomness, specs
 from tfq_policies.core.specs import Nest
 from tfq_policies.environments import spaces
 from tfq_policies.errors import SpecError
@@ -154,7 +154,7 @@ class TensorTFEnvironment(TFEnvironment, tf.Module):
         name = f"The {name} of {type(self.task).__name__}"
 
         def fit(leaf_spec: tf.TensorSpec, value: tf.Tensor) -> tf.Tensor:
-            value = tf.cast(value, leaf_spec.dtype)
+            value = masking.flags(value) if leaf_spec.dtype == tf.bool else tf.cast(value, leaf_spec.dtype)
             shape = tf.TensorShape([self.batch_size, *leaf_spec.shape])
             if not value.shape.is_compatible_with(shape):
                 raise SpecError(f"{name} has shape {value.shape}, but needs {shape}.")
