@@ -21,11 +21,13 @@ from .distributions.shifted_categorical import ShiftedCategorical as ShiftedCate
 from .environments.gymnasium_adapter import from_gymnasium as from_gymnasium
 from .environments.tensor.base import TensorEnvironment as TensorEnvironment
 from .errors import TfqError as TfqError
+from .exploration.strategies import Exploration as Exploration
 from .export.saved_model import export_policy as export_policy
 from .export.saved_model import load_policy as load_policy
 from .export.tflite import export_tflite as export_tflite
 from .networks.dueling_categorical_layer import DuelingCategoricalLayer as DuelingCategoricalLayer
 from .networks.heads import CategoricalHead as CategoricalHead
+from .networks.heads import Head as Head
 from .networks.heads import ImplicitQuantileHead as ImplicitQuantileHead
 from .networks.heads import QuadraticHead as QuadraticHead
 from .networks.heads import QuantileHead as QuantileHead

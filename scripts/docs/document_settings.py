@@ -22,7 +22,11 @@ def _values(field: dataclasses.Field) -> str:
         return "a string, or a callable in Python"
     low, high = field.metadata["range"]
     limits = f"; {settings.describe_range(low, high)}" if low > -sys.float_info.max else ""
-    return settings.describe(field.type).replace("'", "`") + limits
+    return (
+        settings.describe(kind := settings.plain_type(field)).replace("'", "`")
+        + limits
+        + ("" if kind is field.type else "; or [your own](extending.md)")
+    )
 
 
 def _row(field: dataclasses.Field, default: object) -> str:

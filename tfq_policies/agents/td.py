@@ -9,11 +9,13 @@ from tf_agents.trajectories import Trajectory, Transition
 
 from tfq_policies.action_values.base import ActionValue, Estimate
 from tfq_policies.core import randomness, specs
-from tfq_policies.core.returns import n_step_returns
+from tfq_policies.core.returns import Returns, corrected_returns, n_step_returns, transitions
 from tfq_policies.core.specs import Nest
-from tfq_policies.networks.heads import ElementLoss, Target
+from tfq_policies.networks.heads import ElementLoss, ScalarHead, Target
 from tfq_policies.networks.q_function import QFunction
 from tfq_policies.xla.compilation import barrier
+
+_NEGLIGIBLE_GAP = 0.1
 
 
 class TdErrors(NamedTuple):
@@ -39,8 +41,18 @@ def as_window(transition: Transition, has_time: bool) -> Trajectory:
     return Trajectory(*frames, *extended(unused, unused))
 
 
-type Batch = Trajectory
-"""What a loss is taken over. It has a `step_type`, `[B, T]`."""
+class Targeted(NamedTuple):
+    """Transitions `[B]` whose targets have been computed already. `step_type` is `[B, 1]`, as a window's."""
+
+    step_type: tf.Tensor
+    observation: Nest
+    action: Nest
+    target: Target
+    valid: tf.Tensor
+
+
+type Batch = Trajectory | Targeted
+type Penalty = Callable[[ActionValue, Nest], tf.Tensor]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,10 +60,24 @@ class Terms:
     """What the target and its loss may have beyond stock's.
 
     Attributes:
+        td_lambda: Makes each return a lambda-return of the greedy policy. Without it, an n-step return counts
+            whatever was done next, exploration included.
         penalty: Maps the online action value and the stored actions to an addition to each transition's loss.
+        additive: Whether the branches of an action are fitted to the target together, by their mean, or each alone.
     """
 
-    penalty: Callable[[ActionValue, Nest], tf.Tensor] | None = None
+    td_lambda: float | None = None
+    penalty: Penalty | None = None
+    additive: bool = False
+
+
+class _Next(NamedTuple):
+    """What the target network makes of the frames that transitions lead to. The last three serve only a trace."""
+
+    greedy: Estimate
+    can_bootstrap: tf.Tensor
+    is_greedy: tf.Tensor = ()
+    taken: tf.Tensor = ()
 
 
 class TdLoss(NamedTuple):
@@ -69,51 +95,112 @@ class TdLoss(NamedTuple):
     element_loss: ElementLoss
     terms: Terms = Terms()
 
-    def __call__(self, window: Trajectory, n_step: int, state: Nest, training: bool, seed: tf.Tensor) -> TdErrors:
+    def __call__(self, batch: Batch, n_step: int, state: Nest, training: bool, seed: tf.Tensor) -> TdErrors:
         """Returns the errors of windows `[B, T]`. A recurrent network starts each from `state`."""
-        is_recurrent = bool(tf.nest.flatten(self.online.state_spec))
-        returns = n_step_returns(window, self.gamma, n_step, None if is_recurrent else 1, barrier)
-        frames = (window.observation, window.step_type)
-        if is_recurrent:
-            value, _ = self.online(*frames, state, training, seed)
-            estimate = tf.nest.map_structure(lambda leaf: leaf[:, :-1], value.estimate(window.action))
-            after = self._next_estimate(self.target(*frames, state, seed=randomness.fold(seed, 0))[0], value)
-            after = tf.nest.map_structure(lambda leaf: tf.gather(leaf, returns.ends, batch_dims=1), after)
-        else:
-            returns, first, action = tf.nest.map_structure(lambda leaf: leaf[:, 0], (returns, frames, window.action))
-            value = self.online(first[0], first[1], training=training, seed=seed)[0]
-            estimate = value.estimate(action)
-            last = tf.nest.map_structure(
-                lambda leaf: leaf[:, 1] if n_step == 1 else tf.gather(leaf, returns.ends, batch_dims=1), frames
-            )
-            selector = self.online(*last)[0] if self.double else None
-            after = self._next_estimate(self.target(last[0], last[1], seed=randomness.fold(seed, 0))[0], selector)
+        if isinstance(batch, Targeted):
+            value = self.online(batch.observation, batch.step_type[:, 0], training=training, seed=seed)[0]
+            return self._errors(value, batch.action, batch.target, batch.valid, seed)
+        if not tf.nest.flatten(self.online.state_spec):
+            first = tf.nest.map_structure(lambda leaf: leaf[:, 0], self.targeted(batch, n_step, 1, seed))
+            return self(first, n_step, state, training, seed)
+        frames = (batch.observation, batch.step_type, state)
+        value = self.online(*frames, training, seed)[0]
+        after = self._next(self.target(*frames, seed=randomness.fold(seed, 0))[0], value, batch.action)
+        after = tf.nest.map_structure(lambda leaf: leaf[:, 1:], after)
+        target, valid = self._targets(batch, after, n_step, None, seed)
+        return self._errors(value, batch.action, target, valid, seed, lambda leaf: leaf[:, :-1])
 
-        dtype = estimate.parts.dtype
-        next_estimate, can_bootstrap = after
-        discounts = tf.where(can_bootstrap, tf.cast(returns.discounts, dtype), 0)
+    def targeted(self, window: Trajectory, n_step: int, starts: int, seed: tf.Tensor) -> Targeted:
+        """Returns the first `starts` transitions of each of the windows `[B, T]`, with their targets, `[B, starts]`."""
+        frames = (window.observation, window.step_type, window.action)
+
+        def next_of(observation: Nest, step_type: tf.Tensor, action: Nest) -> _Next:
+            selector = self.online(observation, step_type)[0] if self.double else None
+            return self._next(self.target(observation, step_type, seed=randomness.fold(seed, 0))[0], selector, action)
+
+        if starts == 1 and (self.terms.td_lambda is None or n_step == 1):
+            # Only the frame that the return ends on needs the network.
+            returns = n_step_returns(window, self.gamma, n_step, 1, barrier=barrier)
+            ends = returns.ends[:, 0]
+            last = tf.nest.map_structure(lambda x: x[:, 1] if n_step == 1 else tf.gather(x, ends, batch_dims=1), frames)
+            after = tf.nest.map_structure(lambda leaf: leaf[:, None], next_of(*last))
+            target, valid = self._target(returns, after), returns.valid
+        else:
+            # A network need not take a time axis.
+            later = tf.nest.map_structure(lambda leaf: tf.reshape(leaf[:, 1:], [-1, *leaf.shape[2:]]), frames)
+            length = window.step_type.shape[1] - 1
+            after = tf.nest.map_structure(lambda x: tf.reshape(x, [-1, length, *x.shape[1:]]), next_of(*later))
+            target, valid = self._targets(window, after, n_step, starts, seed)
+        observation, step_type, action = tf.nest.map_structure(lambda leaf: leaf[:, :starts], frames)
+        return Targeted(step_type[..., None], observation, action, target, valid)
+
+    def _next(self, target: ActionValue, online: ActionValue | None, action: Nest) -> _Next:
+        selector = online if self.double and online is not None else target
+        greedy = tf.nest.map_structure(tf.stop_gradient, selector.greedy_actions)
+        estimate = target.estimate(greedy)
+        after = _Next(estimate, tf.broadcast_to(target.has_legal_action, tf.shape(estimate.weights)[:-1]))
+        if self.terms.td_lambda is None:
+            return after
+        is_greedy = specs.rows_equal(greedy, action, after.can_bootstrap.shape.rank)
+        return after._replace(is_greedy=is_greedy, taken=target.evaluate_actions(action))
+
+    def _targets(
+        self, window: Trajectory, after: _Next, n_step: int, starts: int | None, seed: tf.Tensor
+    ) -> tuple[Target, tf.Tensor]:
+        """Returns the targets of the first `starts` frames, and which are transitions. `after` is of frames 1 to T."""
+        decay, follows = self.terms.td_lambda, None
+        if decay is not None and n_step > 1:
+            if isinstance(self.online.head, ScalarHead):
+                return tf.nest.map_structure(lambda leaf: leaf[:, :starts], self._lambda_targets(window, after, decay))
+            # A mixture of distributions is not their mean, so each return is given a random length instead.
+            goes_on = after.is_greedy & (randomness.uniform(tf.shape(after.taken), randomness.fold(seed, 1)) < decay)
+            follows = tf.roll(goes_on, 1, axis=1)
+        returns = n_step_returns(window, self.gamma, n_step, starts, follows, barrier)
+        ends = tf.maximum(returns.ends - 1, 0)
+        after = tf.nest.map_structure(lambda leaf: tf.gather(leaf, ends, batch_dims=1), after)
+        return self._target(returns, after), returns.valid
+
+    def _lambda_targets(self, window: Trajectory, after: _Next, decay: float) -> tuple[Target, tf.Tensor]:
+        valid = transitions(window)
+        step = self._target(Returns(window.reward[:, :-1], self.gamma * window.discount[:, :-1], (), valid), after)
+        greedy = step.mean(step.parts)
+        gap = tf.abs(greedy[..., 0] - after.taken)
+        traces = decay * tf.where(after.is_greedy, 1.0, tf.exp(-gap / _NEGLIGIBLE_GAP))
+        traces = tf.where(tf.roll(valid, -1, axis=1) & after.can_bootstrap, traces, 0)
+        returns = corrected_returns(step.of(greedy)[..., 0], step.discounts, greedy[..., 0], traces)
+        return step._replace(rewards=tf.stop_gradient(returns), discounts=tf.zeros_like(returns)), valid
+
+    def _target(self, returns: Returns, after: _Next) -> Target:
+        dtype = after.greedy.parts.dtype
+        discounts = tf.where(after.can_bootstrap, tf.cast(returns.discounts, dtype), 0)
         # Multiplying by a discount of 0 would not get rid of an infinite or NaN value.
-        next_parts = specs.where_rows(tf.not_equal(discounts, 0), next_estimate.parts, tf.zeros((), dtype))
+        parts = specs.where_rows(tf.not_equal(discounts, 0), after.greedy.parts, tf.zeros((), dtype))
         rewards = tf.cast(self.reward_scale * returns.rewards, dtype)
-        target = Target(*map(tf.stop_gradient, (rewards, discounts, next_parts, next_estimate.weights)))
-        counts = returns.valid[..., None] & (estimate.weights > 0)
-        parts = specs.where_rows(counts, estimate.parts, tf.zeros((), dtype))
+        return Target(*map(tf.stop_gradient, (rewards, discounts, parts, after.greedy.weights)))
+
+    def _errors(
+        self,
+        value: ActionValue,
+        action: Nest,
+        target: Target,
+        valid: tf.Tensor,
+        seed: tf.Tensor,
+        starts: Callable[[tf.Tensor], tf.Tensor] = lambda leaf: leaf,
+    ) -> TdErrors:
+        """`starts` picks, from the frames that `value` is of, those that have a target."""
+        estimate = tf.nest.map_structure(starts, value.estimate(action))
+        if self.terms.additive and estimate.parts.shape[-2] > 1:
+            estimate = Estimate.whole(tf.reduce_sum(estimate.weights[..., None] * estimate.parts, axis=-2))
+        counts = valid[..., None] & (estimate.weights > 0)
+        parts = specs.where_rows(counts, estimate.parts, tf.zeros((), estimate.parts.dtype))
         losses, errors = self.online.head.loss(parts, target, self.element_loss, seed)
 
         def total(values: tf.Tensor) -> tf.Tensor:
             return tf.reduce_sum(tf.where(counts, estimate.weights * values, 0), axis=-1)
 
-        # Errors of opposite sign in two branches must not cancel in a priority.
-        size = total(tf.abs(errors))
         loss = total(losses)
         if self.terms.penalty:
-            penalty = (
-                self.terms.penalty(value, window.action)[:, :-1] if is_recurrent else self.terms.penalty(value, action)
-            )
-            loss += tf.where(returns.valid, penalty, 0)
+            loss += tf.where(valid, starts(self.terms.penalty(value, action)), 0)
+        # Errors of opposite sign in two branches must not cancel in a priority.
+        size = total(tf.abs(errors))
         return TdErrors(loss, tf.where(total(errors) < 0, -size, size))
-
-    def _next_estimate(self, target: ActionValue, online: ActionValue | None) -> tuple[Estimate, tf.Tensor]:
-        selector = online if self.double and online is not None else target
-        estimate = target.estimate(tf.nest.map_structure(tf.stop_gradient, selector.greedy_actions))
-        return estimate, tf.broadcast_to(target.has_legal_action, tf.shape(estimate.weights)[:-1])

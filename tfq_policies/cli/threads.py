@@ -11,7 +11,7 @@ from tfq_policies.environments.registry import TENSOR_ENVIRONMENTS
 from tfq_policies.environments.sources import open_batch
 from tfq_policies.errors import ConfigError
 from tfq_policies.runs.config import Config
-from tfq_policies.training import builders
+from tfq_policies.training import builders, defaults
 from tfq_policies.xla.matmul import LARGEST_SMALL
 from tfq_policies.xla.one_thread import use_one_thread
 
@@ -28,6 +28,7 @@ def suits_one_thread(env: str, config: Config) -> bool:
     else:
         with contextlib.closing(open_batch(env)) as env_batch:
             observation_spec = env_batch.observation_spec
+    config = defaults.for_task(config, observation_spec, None, 1)
     features = config.frame_stack * sum(leaf.shape.num_elements() for leaf in tf.nest.flatten(observation_spec))
     widths = [features, *config.hidden, 4 * config.lstm_size]
     rows = config.batch_size * (config.sequence_length if config.lstm_size else 1)

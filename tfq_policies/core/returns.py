@@ -1,4 +1,4 @@
-"""Multi-step returns that stop where an episode does."""
+"""Multi-step returns that stop where an episode does. A discount is negative where the turn passes to an opponent."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -23,23 +23,29 @@ class Returns(NamedTuple):
     valid: tf.Tensor
 
 
+def transitions(window: Trajectory) -> tf.Tensor:
+    """Says which of the frames of windows `[B, T + 1]` start a transition, `[B, T]`."""
+    # A reset in mid-episode, or a loop that stores no last frame, loses the next observation.
+    is_first, leads_to_first = (tf.equal(types, StepType.FIRST) for types in (window.step_type, window.next_step_type))
+    is_cut_off = is_first[:, 1:] & ~leads_to_first[:, :-1]
+    return tf.not_equal(window.step_type[:, :-1], StepType.LAST) & (~is_cut_off | tf.equal(window.discount[:, :-1], 0))
+
+
 def n_step_returns(
     window: Trajectory,
     gamma: float,
     n: int,
     starts: int | None = None,
+    follows: tf.Tensor | None = None,
     barrier: Callable[[tf.Tensor], tf.Tensor] = tf.identity,
 ) -> Returns:
-    """Returns the `n`-step returns from the first `starts` frames of windows `[B, T]`; by default, all but the last.
+    """Returns the `n`-step returns from the first `starts` frames of windows `[B, T + 1]`; by default, from `T`.
 
-    A return is cut short by the end of its episode or of the window. After a time limit, it bootstraps
-    from the episode's own last observation. `barrier` is applied to what a compiler should compute only once.
+    A return is cut short by the end of its episode or of the window, and before a transition that it may not
+    follow, by `follows`, `[B, T]`. After a time limit, it bootstraps from the episode's own last observation.
+    `barrier` is applied to what a compiler should compute only once.
     """
-    step_type, next_step_type = window.step_type[:, :-1], window.next_step_type[:, :-1]
     reward, discount = window.reward[:, :-1], window.discount[:, :-1]
-    # A reset in mid-episode, or a loop that stores no last frame, loses the next observation.
-    is_cut_off = tf.equal(window.step_type[:, 1:], StepType.FIRST) & tf.not_equal(next_step_type, StepType.FIRST)
-    is_transition = tf.not_equal(step_type, StepType.LAST) & (~is_cut_off | tf.equal(discount, 0))
     places = tf.range(tf.shape(reward)[1]) if starts is None else tf.range(starts)
 
     def ahead(values: tf.Tensor) -> tf.Tensor:
@@ -48,9 +54,11 @@ def n_step_returns(
             return values[:, None, :n]
         return tf.gather(tf.pad(values, [[0, 0], [0, n]]), places[:, None] + tf.range(n), axis=1)
 
-    is_transition, factors = ahead(is_transition), gamma * tf.cast(ahead(discount), reward.dtype)
+    is_transition, factors = ahead(transitions(window)), gamma * tf.cast(ahead(discount), reward.dtype)
     weights = tf.constant(1, reward.dtype)
     if n > 1:
+        if follows is not None:
+            is_transition &= ahead(follows) | (tf.range(n) < 1)
         is_transition, factors = barrier(is_transition), barrier(factors)
         weights = tf.math.cumprod(tf.where(is_transition, factors, 0), axis=-1, exclusive=True)
     counts, valid = is_transition & tf.not_equal(weights, 0), is_transition[..., 0]
@@ -60,3 +68,26 @@ def n_step_returns(
         places + tf.reduce_sum(tf.cast(counts, tf.int32), axis=-1),
         valid,
     )
+
+
+def corrected_returns(one_step: tf.Tensor, discounts: tf.Tensor, taken: tf.Tensor, traces: tf.Tensor) -> tf.Tensor:
+    """Returns the lambda-returns `G[t] = one_step[t] + discounts[t] * traces[t] * (G[t + 1] - taken[t])`.
+
+    This is the operator of Munos et al. (2016). Whatever the traces, its fixed point is that of the one-step target.
+    All are `[B, T]`, and the last trace is not used.
+
+    Args:
+        one_step: The one-step target of each transition.
+        discounts: Its discount, with gamma in it.
+        taken: The value of the action that was taken next.
+        traces: From 0 to 1: how much that action's own return counts. Where it is 0, what follows may be anything.
+    """
+
+    def step_back(later: tf.Tensor, step: tuple[tf.Tensor, ...]) -> tf.Tensor:
+        target, weight, value = step
+        return target + tf.where(tf.equal(weight, 0), tf.zeros_like(target), weight * (later - value))
+
+    # A loop, since LLVM's time to compile a chain of steps doubles with each.
+    weights = discounts * tf.pad(traces[:, :-1], [[0, 0], [0, 1]])
+    steps = tuple(map(tf.transpose, (one_step, weights, taken)))
+    return tf.transpose(tf.scan(step_back, steps, tf.zeros_like(one_step[:, 0]), reverse=True))

@@ -137,9 +137,15 @@ class CategoricalHead(Head):
 
 @dataclasses.dataclass(frozen=True)
 class QuantileHead(Head):
-    """QR-DQN (Dabney et al., 2018): the network gives evenly spaced quantiles of the return, `[..., quantiles, A]`."""
+    """QR-DQN (Dabney et al., 2018): the network gives evenly spaced quantiles of the return, `[..., quantiles, A]`.
+
+    Attributes:
+        kappa: Errors below this count as in Huber's loss. It should be small beside the spread of the returns,
+            or the mean of the quantiles leans towards their median.
+    """
 
     quantiles: int = 32
+    kappa: float = dataclasses.field(default=1.0, kw_only=True)
 
     def __post_init__(self) -> None:
         if self.quantiles < 1:
@@ -166,8 +172,9 @@ class QuantileHead(Head):
         self, parts: tf.Tensor, target: Target, element_loss: ElementLoss, seed: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
         targets = target.of(target.mean(target.parts))[..., None, :]
+        taus = tf.cast(self.taus(seed), parts.dtype)
         error = tf.reduce_mean(targets, axis=-1) - tf.reduce_mean(parts, axis=-1)
-        return losses.quantile_huber(targets, parts, tf.cast(self.taus(seed), parts.dtype)), error
+        return self.kappa * losses.quantile_huber(targets / self.kappa, parts / self.kappa, taus), error
 
 
 @dataclasses.dataclass(frozen=True)

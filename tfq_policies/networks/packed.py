@@ -18,9 +18,14 @@ class PackedQNetwork(QNetwork):
 
     A compiled call pays microseconds for each variable, and a weight brings four: itself, its target and
     Adam's two moments. For a small network, that is more than the arithmetic.
+
+    Its last layer starts at zero, so that no action is favoured before anything is learnt.
     """
 
     def _pack(self) -> None:
+        for layer in filter(None, (self._q_value_layer, self._value_layer)):
+            for weight in layer.weights:
+                weight.assign(tf.zeros_like(weight))
         small = [
             (layer, name, weight)
             for layer in self.submodules

@@ -7,18 +7,25 @@ from tf_agents.trajectories import TimeStep
 from tfq_policies.action_values.base import ActionValue
 from tfq_policies.core import specs
 from tfq_policies.core.specs import Nest
+from tfq_policies.networks.normalization import Normalizer
 from tfq_policies.networks.preprocessing import Preprocessing
 from tfq_policies.policies import conversion
 from tfq_policies.policies.base import Evaluation, ValuePolicy
 
 
 class PreprocessedPolicy(ValuePolicy):
-    """Acts as `policy` does on what `preprocessing` makes of each raw observation.
+    """Acts as `policy` does on what `preprocessing` makes of each raw observation, and `normalizer` of that.
 
     Its state is the pair (preprocessing's state, policy's state), or `()` if neither has one.
     """
 
-    def __init__(self, policy: tf_policy.TFPolicy, preprocessing: Preprocessing, name: str | None = None) -> None:
+    def __init__(
+        self,
+        policy: tf_policy.TFPolicy,
+        preprocessing: Preprocessing,
+        name: str | None = None,
+        normalizer: Normalizer | None = None,
+    ) -> None:
         source = conversion.equivalent(policy)
         state_spec = (preprocessing.state_spec, policy.policy_state_spec)
         is_masked = specs.is_masked(preprocessing.input_spec)
@@ -34,7 +41,7 @@ class PreprocessedPolicy(ValuePolicy):
             jit_compile=source.jit_compile,
         )
         self._source = source
-        self.preprocessing = preprocessing
+        self.preprocessing, self.normalizer = preprocessing, normalizer
         self.is_stochastic, self.rates, self.is_tempered = source.is_stochastic, source.rates, source.is_tempered
 
     def _get_initial_state(self, batch_size: int | tf.Tensor | None) -> Nest:
@@ -47,7 +54,10 @@ class PreprocessedPolicy(ValuePolicy):
         elif not policy_state:
             policy_state = self._get_initial_state(tf.shape(time_step.step_type)[0])
         observation, memory = self.preprocessing(time_step.observation, time_step.step_type, policy_state[0])
+        observation = self.normalizer.observation(observation) if self.normalizer else observation
         evaluation = self._source._evaluate(time_step._replace(observation=observation), policy_state[1], seed)
+        if self.normalizer:
+            evaluation = evaluation._replace(value=self.normalizer.action_value(evaluation.value))
         return evaluation._replace(state=(memory, evaluation.state) if self.policy_state_spec else ())
 
     def _explore(self, value: ActionValue, rate: tf.Tensor | None) -> Nest:

@@ -12,7 +12,8 @@ from tfq_policies.errors import ConfigError
 from tfq_policies.runs import settings, task_settings
 from tfq_policies.runs.settings import Schedule, setting
 
-Factory = str | Callable[..., Any]
+Code = Callable[..., Any]
+Factory = str | Code
 _TINY = 1e-30
 
 
@@ -26,7 +27,7 @@ class Config:
     steps: int = setting(100_000, "How long to train.", 0)
     seed: int = setting(0, "Seeds the weights, the exploration, the replay and the environment.", 0, 2**32 - 1)
     num_envs: int = setting(
-        1, "Copies of the environment to step together. A vector environment has its own.", 1, 65_536
+        "auto", "Copies of the environment to step together. A vector environment has its own.", 1, 65_536
     )
     xla: bool | Literal["auto"] = setting("auto", "Whether to compile with XLA; `auto` does if the network allows.")
 
@@ -40,11 +41,11 @@ class Config:
     eval_wrappers: Any = setting("same", "Wrappers for evaluation, in place of `wrappers`.")
     legacy_inputs: bool = setting(False, "Read images and preprocessed observations as release 0.1 did, for its runs.")
 
-    hidden: tuple[int, ...] = setting((128, 128), "The widths of the hidden layers.", 1)
+    hidden: tuple[int, ...] = setting("auto", "The widths of the hidden layers.", 1)
     conv: tuple[tuple[int, int, int], ...] | Literal["auto"] = setting(
         "auto", "`[filters, kernel, stride]` for each convolution; `auto` picks them for images.", 1
     )
-    layer_norm: bool = setting(False, "Normalise each hidden layer.")
+    layer_norm: bool = setting(True, "Normalise each hidden layer.")
     dueling: bool = setting(True, "Split Q into a state value and advantages.")
     lstm_size: int = setting(0, "The size of an LSTM after the hidden layers; 0 for none.", 0)
     network: Factory = setting("", "Your own network, as `module:name`.")
@@ -52,41 +53,49 @@ class Config:
     preprocessor: Factory = setting("", "Your own preprocessor, as `module:name`.")
     preprocessor_args: Mapping[str, Any] = setting({}, "Its keyword arguments.")
     frame_stack: int = setting(1, "How many of the latest observations the network sees.", 1, 1024)
+    normalize_observations: bool = setting(True, "Standardise the numbers in an observation, inside the model.")
+    normalize_rewards: bool = setting(True, "Standardise returns for learning. Q-values keep the task's units.")
 
-    head: Literal["auto", "scalar", "c51", "qr", "iqn", "naf"] = setting(
+    head: Literal["auto", "scalar", "c51", "qr", "iqn", "naf"] | Code = setting(
         "auto", "What each action gets; `auto` is `scalar`, or `naf` for a continuous action."
     )
     joint: bool = setting(False, "Give each combination of a structured action its own value.")
     action_bins: int = setting(0, "Divides each element of a continuous action into so many values.", 0, 100_000)
     atoms: int = setting(51, "C51's number of atoms.", 2, 1024)
-    v_min: float = setting(-100.0, "C51's lowest return.")
-    v_max: float = setting(100.0, "C51's highest return.")
+    v_min: float = setting("auto", "C51's lowest return.")
+    v_max: float = setting("auto", "C51's highest return.")
     quantiles: int = setting(16, "The number of quantiles of QR-DQN and IQN.", 1, 1024)
 
     gamma: float = setting(0.99, "The discount.", 0, 1)
-    n_step: int = setting(3, "Rewards to sum before bootstrapping.", 1, 256)
+    n_step: int = setting("auto", "The most rewards in a return before it bootstraps.", 1, 256)
+    td_lambda: float | Literal["off"] = setting(
+        0.9, "The lambda of the returns, which leave out the cost of exploring; `off` for plain n-step returns.", 0, 1
+    )
     double: bool = setting(True, "Let the online network select the next action.")
-    loss: Literal["huber", "squared"] = setting("huber", "The loss of the `scalar` and `naf` heads.")
-    reward_scale: float = setting(1.0, "Multiplies rewards in the target.", _TINY)
-    learning_rate: Schedule = setting(1e-3, "Adam's step size; a schedule.", 0)
+    loss: Literal["huber", "squared"] | Code = setting("squared", "The loss of the `scalar` and `naf` heads.")
+    reward_scale: float = setting(1.0, "Multiplies rewards, and so Q-values, unless `normalize_rewards`.", _TINY)
+    optimizer: Factory = setting("", "Your own optimizer, as `module:name`; by default Adam.")
+    learning_rate: Schedule = setting("auto", "The optimizer's step size; a schedule.", 0)
     adam_epsilon: float = setting(1e-7, "Adam's epsilon.", _TINY)
     max_gradient_norm: float = setting(10.0, "Clips the global norm of the gradients; 0 for no clipping.", 0)
-    batch_size: int = setting(64, "Windows in an update.", 1, 2**20)
+    batch_size: int = setting("auto", "Transitions, or recurrent windows, in an update.", 1, 2**20)
     sequence_length: int = setting(8, "Transitions in a window of a recurrent network.", 1, 4096)
-    steps_per_round: int = setting(2, "Environment steps in a round.", 1)
-    updates_per_round: int = setting(1, "Updates after them.", 0)
-    learning_starts: int = setting(1_000, "Steps of uniformly random legal actions before the first update.", 0)
-    target_update_steps: int = setting(256, "Steps between updates of the target network.", 1)
+    steps_per_round: int = setting("auto", "Environment steps in a round.", 1)
+    updates_per_round: int = setting("auto", "Updates after them.", 0)
+    learning_starts: int = setting("auto", "Steps of uniformly random legal actions before the first update.", 0)
+    target_update_steps: int = setting("auto", "Steps between updates of the target network.", 1)
     target_update_tau: float = setting(1.0, "The share of the way that each moves it; 1 copies.", _TINY, 1)
 
-    exploration: Literal["epsilon", "boltzmann"] = setting("epsilon", "How to explore.")
-    epsilon: Schedule = setting((1.0, 0.05, 10_000), "The chance of a random action; a schedule.", 0, 1)
-    temperature: Schedule = setting((1.0, 0.05, 10_000), "Boltzmann's temperature; a schedule.", 0)
+    exploration: Literal["epsilon", "boltzmann"] | Code = setting("epsilon", "How to explore.")
+    epsilon: Schedule = setting("auto", "The chance of a random action; a schedule.", 0, 1)
+    temperature: Schedule = setting("auto", "Boltzmann's temperature; a schedule.", 0)
+    hold_steps: int = setting("auto", "The most steps for which a random action is held; 1 for none.", 1, 2**30)
+    novelty: Schedule = setting("auto", "The bonus for reaching a rare state, in standardised returns; a schedule.", 0)
 
-    replay_capacity: int = setting(100_000, "Frames in the replay, over all environments.", 2)
+    replay_capacity: int = setting("auto", "Frames in the replay, over all environments.", 2)
     prioritized: bool = setting(False, "Replay transitions in proportion to their TD error.")
     priority_alpha: float = setting(0.6, "How much priorities count.", 0, 1)
-    priority_beta: Schedule = setting((0.4, 1.0, 100_000), "How much importance weights correct; a schedule.", 0, 1)
+    priority_beta: Schedule = setting("auto", "How much importance weights correct; a schedule.", 0, 1)
     priority_epsilon: float = setting(1e-6, "Added to each absolute TD error.", 0, 1)
 
     start_from: str = setting("", "A run or an export whose weights this run begins with.")
@@ -108,7 +117,9 @@ class Config:
             object.__setattr__(self, field.name, settings.checked(field, getattr(self, field.name)))
         for name in ("wrappers", "eval_wrappers", "observation_keys", "drop_observation_keys"):
             object.__setattr__(self, name, task_settings.checked(name, getattr(self, name)))
-        if self.v_min >= self.v_max:
+        if self.head == "c51" and (self.v_min == "auto") != (self.v_max == "auto") and self.normalize_rewards:
+            raise ConfigError("Set both v_min and v_max, or leave both 'auto' for C51 to find its own range.")
+        if "auto" not in (self.v_min, self.v_max) and self.v_min >= self.v_max:
             raise ConfigError(f"v_min must be below v_max, but they are {self.v_min:g} and {self.v_max:g}.")
         if self.action_bins and self.head == "naf":
             raise ConfigError("action_bins makes the action discrete, so head cannot be 'naf'. Set it to 'auto'.")

@@ -3,7 +3,17 @@
 from collections.abc import Mapping
 from typing import Any
 
+FORMAT_1_BEHAVIOUR = {
+    "normalize_observations": False,
+    "normalize_rewards": False,
+    "legacy_inputs": True,
+    "td_lambda": "off",
+    "hold_steps": 1,
+    "novelty": 0.0,
+}
+"""The values that switch off what format 1 did not have."""
+
 
 def settings(values: Mapping[str, Any], format_version: int) -> dict[str, Any]:
     """Returns stored settings, with the old behaviour filled in for each key that their format lacked."""
-    return dict(values)
+    return (FORMAT_1_BEHAVIOUR if format_version == 1 else {}) | dict(values)

@@ -5,10 +5,12 @@ import contextlib
 import copy
 import dataclasses
 import difflib
+import functools
+import operator
 import re
 import sys
 import typing
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -19,6 +21,7 @@ from tfq_policies.system import atomic
 
 Schedule = float | tuple[float, float, int]
 
+AUTO = "auto"
 _LARGEST_COUNT = 2**53
 # What other libraries call a setting, where the spelling gives no hint.
 _NAMES_ELSEWHERE = {
@@ -32,9 +35,17 @@ _NAMES_ELSEWHERE = {
 }
 
 
+class Default(int):
+    """A whole number that the user left alone, so that a kind of task may choose another."""
+
+
 def setting(default: Any, doc: str, low: float = -sys.float_info.max, high: float = sys.float_info.max) -> Any:
-    """Declares a field. Each number in its value, but for a schedule's length, lies from `low` to `high`."""
-    metadata = {"doc": doc, "range": (low, high)}
+    """Declares a field. Each number in its value, but for a schedule's length, lies from `low` to `high`.
+
+    One whose default is "auto" may be that too, and has its declared type once a run has resolved it.
+    """
+    metadata = {"doc": doc, "range": (low, high), "is_auto": default == AUTO}
+    default = Default(default) if type(default) is int else default
     is_hashable = not isinstance(default, Mapping)
     return dataclasses.field(default_factory=lambda: copy.copy(default), hash=is_hashable, metadata=metadata)
 
@@ -45,17 +56,31 @@ def check_keys(cls: Any, values: Mapping[str, Any]) -> None:
     for key in (key for key in values if key not in known):
         if isinstance(values[key], Mapping) and set(values[key]) & set(known):
             raise ConfigError(f"Settings are flat keys. Remove the [{key}] heading.")
-        nearest = difflib.get_close_matches(_NAMES_ELSEWHERE.get(key, key.lower()), known, n=1, cutoff=0.5)
+        nearest = difflib.get_close_matches(_NAMES_ELSEWHERE.get(key, key.lower()), known, n=1, cutoff=0.75)
         raise ConfigError(f"Unknown setting {key!r}." + (f" Did you mean {nearest[0]!r}?" if nearest else ""))
+
+
+def plain_type(field: dataclasses.Field) -> Any:
+    """Returns a field's type, without the user's own code that it may also be."""
+    options = typing.get_args(field.type)
+    plain = [option for option in options if typing.get_origin(option) is not Callable]
+    return field.type if len(plain) == len(options) else functools.reduce(operator.or_, plain)
+
+
+def is_code(value: Any) -> bool:
+    """Says whether a value is a function, a class or an object of one's own, rather than data."""
+    return callable(value) or not (
+        isinstance(value, str | int | float | list | tuple | Mapping | None) or hasattr(value, "tolist")
+    )
 
 
 def checked(field: dataclasses.Field, value: Any) -> Any:
     """Returns `value` as the field's type, if it is one and in range."""
-    kind: Any = field.type
-    if any(typing.get_origin(option) is typing.get_origin(typing.Callable) for option in typing.get_args(kind)):
-        if callable(value):
-            return value
-        kind = str
+    kind = plain_type(field)
+    if isinstance(value, Default) or (field.metadata["is_auto"] and isinstance(value, str) and value == AUTO):
+        return value
+    if kind is not field.type and (is_code(value) or (isinstance(value, str) and re.search("[:<]", value))):
+        return value
     value = _without_numpy(value)
     if kind is Schedule and isinstance(value, Mapping) and set(value) == {"start", "end", "length"}:
         value = (value["start"], value["end"], value["length"])
@@ -159,7 +184,7 @@ def write(values: Mapping[str, Any], path: Path) -> None:
 
 def plain(key: str, value: Any) -> Any:
     """Returns a setting as it comes back from a TOML file."""
-    value = _stand_in(value) if callable(value) else value
+    value = _stand_in(value) if is_code(value) else value
     try:
         return msgspec.toml.decode(msgspec.toml.encode({key: value}, enc_hook=_stand_in))[key]
     except TypeError as error:
@@ -167,6 +192,8 @@ def plain(key: str, value: Any) -> Any:
 
 
 def _stand_in(value: Any) -> Any:
+    if isinstance(value, Default):
+        return int(value)
     if hasattr(value, "tolist"):
         return value.tolist()
     if hasattr(value, "__qualname__"):

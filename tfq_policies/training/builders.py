@@ -4,38 +4,40 @@ import contextlib
 import functools
 import inspect
 import math
-import pkgutil
-import random
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 from tf_agents.networks.network import Network
 from tf_agents.trajectories import Trajectory, time_step_spec
 
 from tfq_policies.agents.dqn import DdqnAgent, DqnAgent
+from tfq_policies.agents.td import Penalty, Terms
 from tfq_policies.agents.updates import GatedAdam
 from tfq_policies.core import losses, schedules, specs
 from tfq_policies.core.specs import Kind, Nest
-from tfq_policies.errors import ConfigError, TfqError
-from tfq_policies.exploration import strategies
+from tfq_policies.errors import ConfigError
+from tfq_policies.exploration.held import HeldEpsilonGreedy
+from tfq_policies.exploration.strategies import AfterWarmUp, Boltzmann, EpsilonGreedy, Exploration
 from tfq_policies.networks import heads
 from tfq_policies.networks.layouts import is_on_combinations
+from tfq_policies.networks.normalization import Normalizer, is_number
 from tfq_policies.networks.packed import PackedQNetwork
 from tfq_policies.networks.preprocessing import Preprocessing
-from tfq_policies.networks.q_function import default_head
+from tfq_policies.networks.q_function import brought, default_head
 from tfq_policies.policies.preprocessed import PreprocessedPolicy
 from tfq_policies.replay.base import FrameBuffer
 from tfq_policies.replay.prioritized import PrioritizedReplayBuffer
 from tfq_policies.replay.uniform import UniformReplayBuffer
 from tfq_policies.runs.config import Config
 from tfq_policies.system import memory
+from tfq_policies.training import defaults, own_code
 from tfq_policies.training.action_counts import ActionCounts
 from tfq_policies.training.collector import Collector, frame_spec
 from tfq_policies.training.counters import Counters
 from tfq_policies.training.learner import Learner
 from tfq_policies.training.updater import Updater, UpdateSchedule
+from tfq_policies.xla.seeding import seeded
 
 Clock = Callable[[], tf.Tensor]
 """Returns the number of environment steps so far."""
@@ -44,43 +46,14 @@ _ATARI_CONVOLUTIONS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # Mnih et al., 2015.
 _SMALLEST_ATARI_SIDE = 36
 # The online, target and best weights, their gradient and Adam's two moments.
 _COPIES_OF_A_WEIGHT = 6
-
-
-@contextlib.contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Seeds every generator that a Keras initializer may use, then gives Python's and NumPy's back as they were."""
-    python, numpy = random.getstate(), np.random.get_state()
-    tf.keras.utils.set_random_seed(seed)
-    try:
-        yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
-
-
-def _imported(config: Config, key: str) -> Any:
-    named = getattr(config, key)
-    try:
-        return pkgutil.resolve_name(named) if isinstance(named, str) else named
-    except (ImportError, AttributeError, ValueError) as error:
-        raise ConfigError(f"Cannot import the {key} {named!r}: {error}. Write it as module:name.") from error
-
-
-@contextlib.contextmanager
-def _blaming(config: Config, key: str) -> Iterator[None]:
-    """Reports the failure of a user's own network or preprocessor as that of its setting."""
-    try:
-        yield
-    except Exception as error:
-        if isinstance(error, TfqError) or not getattr(config, key):
-            raise
-        raise ConfigError(f"The {key} {getattr(config, key)!r} failed: {type(error).__name__}: {error}") from error
+_SMALLEST_BLOCK, _LARGEST_BLOCK, _MOST_BLOCK_NUMBERS = 8, 64, 8_000_000
+_LOSSES: dict[Any, heads.ElementLoss] = {"huber": losses.huber, "squared": losses.squared}
 
 
 def preprocessing(config: Config, observation_spec: Nest) -> Preprocessing:
     """A class is instantiated with `preprocessor_args`, and a function is called with them after the features."""
-    with _blaming(config, "preprocessor"):
-        function: Any = _imported(config, "preprocessor") if config.preprocessor else None
+    with own_code.blaming(config, "preprocessor"):
+        function: Any = own_code.imported(config, "preprocessor") if config.preprocessor else None
         if inspect.isclass(function):
             function = function(**config.preprocessor_args)
         elif config.preprocessor_args:
@@ -90,14 +63,20 @@ def preprocessing(config: Config, observation_spec: Nest) -> Preprocessing:
 
 def _head(config: Config, mask_spec: Nest, action_spec: Nest) -> heads.Head:
     joint = config.joint or (mask_spec is not None and is_on_combinations(mask_spec, action_spec))
+    # Standardised returns lie well within this support, and their mean does not depend on how fine it is.
+    reach = 10.0 if config.normalize_rewards else 100.0
+    support = (-reach if config.v_min == "auto" else config.v_min, reach if config.v_max == "auto" else config.v_max)
+    kappa = 0.01 if config.normalize_rewards else 1.0
     kinds: dict[str, Callable[..., heads.Head]] = {
         "auto": heads.ScalarHead if config.action_bins else type(default_head(action_spec)),
         "scalar": heads.ScalarHead,
-        "c51": functools.partial(heads.CategoricalHead, config.atoms, config.v_min, config.v_max),
-        "qr": functools.partial(heads.QuantileHead, config.quantiles),
-        "iqn": functools.partial(heads.ImplicitQuantileHead, config.quantiles),
+        "c51": functools.partial(heads.CategoricalHead, config.atoms, *support),
+        "qr": functools.partial(heads.QuantileHead, config.quantiles, kappa=kappa),
+        "iqn": functools.partial(heads.ImplicitQuantileHead, config.quantiles, kappa=kappa),
         "naf": heads.QuadraticHead,
     }
+    if config.head not in kinds:
+        return own_code.instance(config, "head", heads.Head)
     return kinds[config.head](joint=joint, bins=config.action_bins)
 
 
@@ -135,8 +114,8 @@ def _within_memory() -> Iterator[None]:
         raise
 
 
-def _network(config: Config, inputs: Preprocessing, action_spec: Nest, head: heads.Head) -> Network:
-    factory = _imported(config, "network") if config.network else PackedQNetwork
+def _network(config: Config, inputs: Preprocessing, input_spec: Nest, action_spec: Nest, head: heads.Head) -> Network:
+    factory = own_code.imported(config, "network") if config.network else PackedQNetwork
     offered = {
         "conv_layer_params": convolutions(config, inputs.frame_spec),
         "fc_layer_params": config.hidden,
@@ -152,39 +131,72 @@ def _network(config: Config, inputs: Preprocessing, action_spec: Nest, head: hea
         del offered["conv_layer_params"]
     accepted = inspect.signature(factory.__init__ if inspect.isclass(factory) else factory).parameters
     arguments = {name: value for name, value in offered.items() if name in accepted} | dict(config.network_args)
-    network = factory(specs.split_mask(inputs.output_spec)[0], action_spec, **arguments)
+    network = factory(specs.split_mask(input_spec)[0], action_spec, **arguments)
     if not isinstance(network, Network):
         raise ConfigError(f"The network {config.network!r} made a {type(network).__name__}, not a TF-Agents Network.")
     return network
 
 
-def agent(config: Config, inputs: Preprocessing, action_spec: Nest, clock: Clock) -> DqnAgent:
-    """Returns an initialised agent that acts on the output of `inputs`."""
-    head = _head(config, specs.split_mask(inputs.output_spec)[1], action_spec)
-    optimizer = GatedAdam(lambda: schedules.at(config.learning_rate, clock()), config.adam_epsilon)
-    with _blaming(config, "network"), _within_memory():
-        network = _network(config, inputs, action_spec, head)
-        built = (DdqnAgent if config.double else DqnAgent)(
-            time_step_spec(inputs.output_spec),
+def _optimizer(config: Config, learning_rate: Callable[[], tf.Tensor]) -> Any:
+    if not config.optimizer:
+        return GatedAdam(learning_rate, config.adam_epsilon)
+    with own_code.blaming(config, "optimizer"):
+        optimizer = own_code.imported(config, "optimizer")(learning_rate)
+    if not hasattr(optimizer, "apply_gradients"):
+        raise ConfigError(f"The optimizer {config.optimizer!r} made a {type(optimizer).__name__}, not an optimizer.")
+    return optimizer
+
+
+def normalizer(config: Config, inputs: Preprocessing) -> Normalizer:
+    """Returns the normaliser of what `inputs` gives. A user's own network gets its integers as they are."""
+
+    def shared_axes(spec: tf.TensorSpec) -> tuple[int, ...] | None:
+        if not (config.normalize_observations and is_number(spec)) or (config.network and not spec.dtype.is_floating):
+            return None
+        return (0, 1) if spec.shape.rank > 2 else ()
+
+    leaves = tf.nest.flatten(specs.split_mask(inputs.output_spec)[0])
+    return Normalizer(
+        inputs.output_spec, [*map(shared_axes, leaves)], config.gamma if config.normalize_rewards else None
+    )
+
+
+def agent(
+    config: Config, inputs: Preprocessing, input_spec: Nest, action_spec: Nest, clock: Clock, penalty: Penalty | None
+) -> DqnAgent:
+    """Returns an initialised agent for observations of `input_spec`, which began as the output of `inputs`."""
+    head = _head(config, specs.split_mask(input_spec)[1], action_spec)
+    optimizer = _optimizer(config, lambda: schedules.at(config.learning_rate, clock()))
+    loss = _LOSSES.get(config.loss) or own_code.imported(config, "loss")
+    td_lambda = None if config.td_lambda == "off" else config.td_lambda
+    # A target network that is copied just before each round would choose what the online one does.
+    is_copy = config.target_update_tau == 1 and config.steps_per_round % config.target_update_steps == 0
+    with own_code.blaming(config, "network"), _within_memory():
+        network = _network(config, inputs, input_spec, action_spec, head)
+        head = brought(network, "head", heads.Head) or head
+        is_whole_round = _block(config, network, input_spec) == config.updates_per_round > 1
+        built = (DdqnAgent if config.double and not (is_copy and is_whole_round) else DqnAgent)(
+            time_step_spec(input_spec),
             action_spec,
             network,
             optimizer,
             n_step_update=config.n_step,
             target_update_tau=config.target_update_tau,
-            td_errors_loss_fn=getattr(losses, config.loss),
+            td_errors_loss_fn=loss,
             gamma=config.gamma,
-            reward_scale_factor=config.reward_scale,
+            reward_scale_factor=1.0 if config.normalize_rewards else config.reward_scale,
             train_step_counter=tf.Variable(0, False, dtype=tf.int64),
-            head=getattr(network, "head", head),
+            head=head,
             max_gradient_norm=config.max_gradient_norm or None,
             jit_compile=None if config.xla == "auto" else config.xla,
             seed=config.seed,
+            td_terms=Terms(td_lambda, penalty, additive=td_lambda is not None and isinstance(head, heads.ScalarHead)),
         )
     built.initialize()
     return built
 
 
-def replay(config: Config, data_spec: Trajectory, num_envs: int, window: int, clock: Clock) -> FrameBuffer:
+def replay(config: Config, data_spec: Trajectory, num_envs: int, window: int) -> FrameBuffer:
     """Returns the replay of `num_envs` environments, which must hold windows of `window` frames."""
     length, needed = config.replay_capacity // num_envs, window + config.frame_stack
     if length < needed:
@@ -200,33 +212,74 @@ def replay(config: Config, data_spec: Trajectory, num_envs: int, window: int, cl
         num_envs,
         length,
         alpha=config.priority_alpha,
-        beta=lambda: schedules.at(config.priority_beta, clock()),
+        beta=1.0,
         epsilon=config.priority_epsilon,
         **common,
     )
 
 
-def exploration(config: Config, clock: Clock) -> tuple[strategies.Exploration, Callable[[], tf.Tensor]]:
-    """Returns the way to explore, and its epsilon or temperature. Actions are random until learning starts."""
+def _block(config: Config, network: Network, input_spec: Nest) -> int:
+    """Returns how many updates share a sample. Priorities and a recurrent state need a sample for each update."""
+    if config.td_lambda == "off" or config.prioritized or tf.nest.flatten(network.state_spec):
+        return 1
+    numbers = config.batch_size * sum(leaf.shape.num_elements() for leaf in tf.nest.flatten(input_spec))
+    most = min(_LARGEST_BLOCK, max(_MOST_BLOCK_NUMBERS // numbers, _SMALLEST_BLOCK), config.updates_per_round)
+    return max((size for size in range(_SMALLEST_BLOCK, most + 1) if config.updates_per_round % size == 0), default=1)
+
+
+def exploration(
+    config: Config, clock: Clock, unit: Callable[[], tf.Tensor]
+) -> tuple[Exploration, Callable[[], tf.Tensor]]:
+    """Returns the way to explore, and its epsilon, or its temperature in a `unit` of return.
+
+    Actions are random until learning starts, unless the run starts from trained weights.
+    """
 
     def is_warming() -> tf.Tensor:
-        return clock() < config.learning_starts
+        return clock() < (0 if config.start_from else config.learning_starts)
 
     if config.exploration == "epsilon":
-        return strategies.EpsilonGreedy(), lambda: tf.where(is_warming(), 1.0, schedules.at(config.epsilon, clock()))
-    return strategies.AfterWarmUp(strategies.Boltzmann(), is_warming), lambda: schedules.at(config.temperature, clock())
+        strategy = HeldEpsilonGreedy(config.hold_steps) if config.hold_steps > 1 else EpsilonGreedy()
+        return strategy, lambda: tf.where(is_warming(), 1.0, schedules.at(config.epsilon, clock()))
+    if config.exploration == "boltzmann":
+        return AfterWarmUp(Boltzmann(), is_warming), lambda: unit() * schedules.at(config.temperature, clock())
+    own = own_code.instance(config, "exploration", Exploration)
+    return AfterWarmUp(own, is_warming), lambda: schedules.at(config.epsilon, clock())
 
 
-def learner(config: Config, observation_spec: Nest, action_spec: Nest, num_envs: int) -> Learner:
-    """Returns every part of a run on `num_envs` environments, joined."""
+def learner(
+    config: Config,
+    observation_spec: Nest,
+    action_spec: Nest,
+    num_envs: int,
+    *,
+    period: int = 0,
+    penalty: Penalty | None = None,
+) -> Learner:
+    """Returns every part of a run on `num_envs` environments, joined.
+
+    Args:
+        period: If not 0, the schedules start again after so many steps.
+        penalty: A further term of the loss. It sees action values as the network has them, standardised.
+    """
+    stored = defaults.for_task(config, observation_spec, action_spec, num_envs)
+    config = defaults.with_schedules(stored)
     counters = Counters(len(ActionCounts(action_spec).names))
+    clock = (lambda: counters.steps() % period) if period else counters.steps
     with seeded(config.seed):
         inputs = preprocessing(config, observation_spec)
-        built = agent(config, inputs, action_spec, counters.steps)
+        units = normalizer(config, inputs)
+        built = agent(config, inputs, units.output_spec, action_spec, clock, penalty)
     window = built.train_sequence_length or config.sequence_length + 1
-    frames = replay(config, frame_spec(inputs, built.policy), num_envs, window, counters.steps)
+    frames = replay(config, frame_spec(inputs, built.policy), num_envs, window)
+    explore = exploration(config, clock, lambda: units.scale if stored.temperature == "auto" else 1.0)
+    collector = Collector(
+        inputs, units, built.policy, *explore, frames.add, counters, num_envs, config.gamma, config.seed
+    )
     schedule = UpdateSchedule(*(getattr(config, name) for name in UpdateSchedule._fields))
-    explore = exploration(config, counters.steps)
-    collector = Collector(inputs, built.policy, *explore, frames.add, counters, num_envs, config.gamma, config.seed)
-    updater = Updater(built, frames, counters, schedule, window, config.seed)
-    return Learner(config, PreprocessedPolicy(built.policy, inputs), collector, updater, counters)
+    block = _block(config, built.q_function.network, units.output_spec)
+    novelty = (lambda: schedules.at(config.novelty, clock())) if config.novelty else None
+    beta = lambda: schedules.at(config.priority_beta, clock())  # noqa: E731
+    updater = Updater(built, frames, units, counters, schedule, window, config.seed, beta, block, novelty)
+    policy = PreprocessedPolicy(built.policy, inputs, normalizer=units)
+    return Learner(stored, policy, collector, updater, counters, config)

@@ -11,6 +11,7 @@ from tfq_policies.core import randomness, specs
 from tfq_policies.core.specs import Nest
 from tfq_policies.environments.base import IDLE
 from tfq_policies.exploration.strategies import Exploration
+from tfq_policies.networks.normalization import Normalizer
 from tfq_policies.networks.preprocessing import Preprocessing
 from tfq_policies.policies.base import ValuePolicy
 from tfq_policies.training import faults
@@ -71,7 +72,8 @@ class Collector(tf.Module):
     """Acts in `num_envs` environments, and hands each finished frame to `observer`. It runs eagerly or under XLA.
 
     Args:
-        preprocessing: Makes the policy's observation of the environment's.
+        preprocessing: Makes what is stored of the environment's observation.
+        normalizer: Stands between that and `policy`.
         policy: Gives the action value that `exploration` chooses from, at the epsilon or temperature `rate()`.
         gamma: Discounts the returns that are reported beside the predicted values.
     """
@@ -79,6 +81,7 @@ class Collector(tf.Module):
     def __init__(
         self,
         preprocessing: Preprocessing,
+        normalizer: Normalizer,
         policy: ValuePolicy,
         exploration: Exploration,
         rate: Callable[[], tf.Tensor],
@@ -91,12 +94,17 @@ class Collector(tf.Module):
         super().__init__(name="collector")
         self.num_envs, self.rate, self.action_counts = num_envs, rate, ActionCounts(policy.action_spec)
         self._preprocessing, self._policy, self._exploration = preprocessing, policy, exploration
-        self._observer, self.counters, self._gamma, self._seed = observer, counters, gamma, seed
+        self._normalizer = normalizer
+        self.observer, self.counters, self._gamma, self._seed = observer, counters, gamma, seed
         frame = frame_spec(preprocessing, policy)
         states = (frame.policy_info, frame.policy_info, preprocessing.state_spec)
         extras = (Episode(*[_FLOAT] * len(Episode._fields)), exploration.state_spec(frame.action))
         spec = EnvState(frame.step_type, frame.step_type, frame.observation, frame.action, *states, *extras)
         self.env_states = Table(spec, num_envs, "envs")
+
+    @property
+    def frame_spec(self) -> Trajectory:
+        return frame_spec(self._preprocessing, self._policy)
 
     @property
     def time_step_spec(self) -> TimeStep:
@@ -116,14 +124,20 @@ class Collector(tf.Module):
         observation, memory = self._preprocessing(time_step.observation, time_step.step_type, env.preprocessing_state)
         frame = self._preprocessing.newest_frame(observation)
         state = specs.where_rows(is_first, self._policy.get_initial_state(self.num_envs), env.state_after)
-        value, state_after = self._policy.action_value(time_step._replace(observation=observation), state)
+
+        def evaluate() -> tuple[ActionValue, Nest]:
+            step = time_step._replace(observation=self._normalizer.observation(observation))
+            value, state_after = self._policy.action_value(step, state)
+            return self._normalizer.action_value(value), state_after
+
+        value, state_after = evaluate()
         fault = _fault_of(time_step, frame, value)
         moved = tf.not_equal(time_step.step_type, IDLE) & tf.equal(fault, 0)
         episode = self._store(env, time_step, moved)
         if learn:
             fault = tf.maximum(fault, Fault.DIVERGED.code(~learn()))
             # Of the value above, only the mask is then used, so a graph still runs the network once.
-            value, state_after = self._policy.action_value(time_step._replace(observation=observation), state)
+            value, state_after = evaluate()
 
         rate, seed = self.rate(), randomness.counted(self._seed, self.counters.read().batches, _ACTING_STREAM)
         fresh = tf.nest.map_structure(tf.zeros_like, env.exploration_state)
@@ -138,7 +152,7 @@ class Collector(tf.Module):
     def _store(self, env: EnvState, outcome: TimeStep, moved: tf.Tensor) -> Episode:
         """Completes each environment's frame and counts its step. Returns its episode so far."""
         fields = (env.step_type, env.observation, env.action, env.state_before)
-        self._observer(Trajectory(*fields, *outcome[:3]), moved & (env.has_frame > 0))
+        self.observer(Trajectory(*fields, *outcome[:3]), moved & (env.has_frame > 0))
         stepped = moved & tf.not_equal(outcome.step_type, StepType.FIRST)
         ended = moved & tf.equal(outcome.step_type, StepType.LAST)
         before = env.episode

@@ -20,14 +20,21 @@ class Learner(tf.Module):
     """The parts of a run, which `builders.learner` makes. All state is in variables, so a checkpoint of this is whole.
 
     Attributes:
+        config: The settings to store, in which a schedule may still be "auto". In `resolved`, none is.
         policy: The greedy policy on raw observations, which is the one to evaluate and export.
     """
 
     def __init__(
-        self, config: Config, policy: PreprocessedPolicy, collector: Collector, updater: Updater, counters: Counters
+        self,
+        config: Config,
+        policy: PreprocessedPolicy,
+        collector: Collector,
+        updater: Updater,
+        counters: Counters,
+        resolved: Config,
     ) -> None:
         super().__init__(name="learner")
-        self.config, self.policy = config, policy
+        self.config, self.resolved, self.policy = config, resolved, policy
         self.collector, self.updater, self.counters = collector, updater, counters
 
     def step(self, time_step: TimeStep) -> Acted:
@@ -38,9 +45,10 @@ class Learner(tf.Module):
         """Returns `policy` for observations that come without their mask."""
         inputs, q_function = self.policy.preprocessing, self.updater.agent.q_function
         inputs = Preprocessing(specs.split_mask(inputs.input_spec)[0], inputs.function, inputs.frame_stack)
-        steps = self.policy.time_step_spec._replace(observation=inputs.output_spec)
+        units = self.updater.normalizer
+        steps = self.policy.time_step_spec._replace(observation=specs.split_mask(units.output_spec)[0])
         policy = QPolicy(steps, self.policy.action_spec, q_function.network, head=q_function.head)
-        return PreprocessedPolicy(GreedyPolicy(policy), inputs)
+        return PreprocessedPolicy(GreedyPolicy(policy), inputs, normalizer=units)
 
     def take_statistics(self) -> dict[str, Any]:
         """Returns the fields of a `Report` that concern the time since the last call. A mean of nothing is None."""
@@ -56,6 +64,6 @@ class Learner(tf.Module):
             **means(totals.episodes, q_value=totals.q_values, discounted_return=totals.discounted_returns),
             **means(totals.updates, loss=totals.losses, td_error=totals.td_errors, gradient_norm=totals.gradient_norms),
             rate: float(self.collector.rate()),
-            "learning_rate": float(schedules.at(self.config.learning_rate, self.counters.steps())),
+            "learning_rate": float(schedules.at(self.resolved.learning_rate, self.counters.steps())),
             "action_shares": self.collector.action_counts.shares(actions),
         }

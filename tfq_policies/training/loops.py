@@ -1,6 +1,7 @@
 """The two ways to drive a learner: from Python a step at a time, or inside one XLA loop."""
 
 import abc
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -14,10 +15,9 @@ from tfq_policies.training import faults
 from tfq_policies.training.collector import Acted, Collector
 from tfq_policies.training.learner import Learner
 from tfq_policies.training.updater import Updater
-from tfq_policies.xla.direct_call import DirectCall, Xla, direct_call
+from tfq_policies.xla.direct_call import Xla, direct_call
 
-# With fewer calls than this in a round, a second trace that cannot learn would not repay its compilation.
-_CALLS_WORTH_A_TRACE = 4
+_CALLS_IN_A_LONG_ROUND = 4
 
 
 class HostStep:
@@ -30,29 +30,28 @@ class HostStep:
     def __init__(
         self, collector: Collector, updater: Updater | None, xla: Xla, extras: Callable[[Acted], Nest] = lambda _: ()
     ) -> None:
-        def traced(learn: Callable[[], tf.Tensor] | None) -> DirectCall:
-            def step(time_step: Nest) -> Nest:
-                acted = collector.step(time_step, learn)
-                return tf.stack([acted.steps, acted.fault]), acted.action, extras(acted)
+        # Where rounds are long, learning is a call of its own, so that the collector is compiled only once.
+        is_apart = updater and updater.schedule.steps_per_round >= _CALLS_IN_A_LONG_ROUND * collector.num_envs
 
-            return direct_call(xla, step, specs.batched(collector.time_step_spec, collector.num_envs))
+        def step(time_step: Nest) -> Nest:
+            acted = collector.step(time_step, updater.learn if updater and not is_apart else None)
+            return tf.stack([acted.steps, acted.fault]), acted.action, extras(acted)
 
-        self._num_envs, self._schedule = collector.num_envs, updater and updater.schedule
-        self._learning = self._acting = traced(updater.learn if updater else None)
-        if updater and updater.schedule.steps_per_round >= _CALLS_WORTH_A_TRACE * collector.num_envs:
-            self._acting = traced(None)
+        self._step = direct_call(xla, step, specs.batched(collector.time_step_spec, collector.num_envs))
         self.steps = int(collector.counters.steps())
-        self._learns_from = 0
+        self._learns_at = math.inf
+        if updater and is_apart:
+            self._learn, self._schedule, self._learns_at = direct_call(xla, updater.learn), updater.schedule, 1
 
     def __call__(self, time_step: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Takes a flattened time step. Returns the flattened actions, then the extras."""
-        may_learn = self.steps >= self._learns_from
-        status, *outputs = (self._learning if may_learn else self._acting)(time_step)
+        status, *outputs = self._step(time_step)
         self.steps, fault = status.tolist()
+        if not fault and self.steps >= self._learns_at:
+            fault = 0 if self._learn([])[0] else faults.Fault.DIVERGED
+            self._learns_at = self._schedule.next_round(self.steps)
         if fault:
             faults.report(fault, self.steps)
-        if may_learn and self._schedule:
-            self._learns_from = self._schedule.next_round(self.steps) - self._num_envs
         return outputs
 
 

@@ -1,19 +1,26 @@
 """The half of training that meets the replay: it makes the updates that the clock says are due."""
 
+import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import tensorflow as tf
 from tf_agents.trajectories import Trajectory
 
-from tfq_policies.agents.dqn import DqnAgent
+from tfq_policies.agents.dqn import DqnAgent, Update
+from tfq_policies.agents.td import Targeted
 from tfq_policies.core import randomness
 from tfq_policies.core.specs import Nest
+from tfq_policies.exploration import novelty
+from tfq_policies.networks.normalization import Normalizer
+from tfq_policies.replay import sequences
 from tfq_policies.replay.base import FrameBuffer
 from tfq_policies.replay.prioritized import PrioritizedReplayBuffer
 from tfq_policies.training.counters import Counters
+from tfq_policies.xla import rewriting
 from tfq_policies.xla.loops import repeat, when
 
-_SAMPLING_STREAM = 1
+_SAMPLING_STREAM, _TARGET_STREAM, _NOVELTY_STREAM = 1, 2, 3
 
 
 class UpdateSchedule(NamedTuple):
@@ -40,19 +47,38 @@ def first_state(window: Trajectory) -> Nest:
 
 
 class Updater(tf.Module):
-    """Trains `agent` on windows of `window` frames from `replay`. It runs eagerly or under XLA."""
+    """Trains `agent` on what `normalizer` makes of samples from `replay`. It runs eagerly or under XLA.
+
+    Args:
+        window: The frames in a sampled window.
+        beta: Gives the exponent of a prioritized replay's importance weights.
+        block: How many updates share a sample. With more than 1, the target of every transition in its windows
+            is computed once, in one large batch. Each update then takes one transition from each of many windows.
+        novelty: Gives the weight of the bonus for reaching a rare state, if there is one.
+    """
 
     def __init__(
-        self, agent: DqnAgent, replay: FrameBuffer, counters: Counters, schedule: UpdateSchedule, window: int, seed: int
+        self,
+        agent: DqnAgent,
+        replay: FrameBuffer,
+        normalizer: Normalizer,
+        counters: Counters,
+        schedule: UpdateSchedule,
+        window: int,
+        seed: int,
+        beta: Callable[[], tf.Tensor],
+        block: int = 1,
+        novelty: Callable[[], tf.Tensor] | None = None,
     ) -> None:
         super().__init__(name="updater")
-        self.agent, self.replay, self.schedule, self.window = agent, replay, schedule, window
-        self._counters, self._seed = counters, seed
+        self.agent, self.replay, self.normalizer = agent, replay, normalizer
+        self.schedule, self.window, self.block = schedule, window, block
+        self._counters, self._seed, self.beta, self._novelty = counters, seed, beta, novelty
 
     def learn(self) -> tf.Tensor:
         """Brings the target network and the updates up to the clock. Says whether every update was finite."""
-        due = self.catch_up()
-        return repeat(due * tf.cast(self.replay.can_sample(self.window), tf.int64), self.update)
+        due = self.catch_up() * tf.cast(self.replay.can_sample(2 if self.block > 1 else self.window), tf.int64)
+        return repeat(due // self.block, self.update)
 
     def catch_up(self) -> tf.Tensor:
         """Brings the target network up to the clock, and returns the number of updates that have fallen due."""
@@ -65,21 +91,67 @@ class Updater(tf.Module):
         return rounds * schedule.updates_per_round
 
     def update(self) -> tf.Tensor:
-        """Makes one update, and says whether it was finite."""
-        window, info = self.sample(self.schedule.batch_size)
-        update = self.agent.learn(window, getattr(info, "weights", None), first_state(window))
-        if isinstance(self.replay, PrioritizedReplayBuffer):
-            self.replay.update_priorities(info.ids, update.info.extra.td_error)
-        error = tf.reduce_mean(tf.abs(update.info.extra.td_error))
-        return self.count(update.is_finite, update.info.loss, error, update.gradient_norm)
+        """Makes a block of updates, and says whether they were finite."""
+        if self.block == 1:
+            window, info = self.sample(self.schedule.batch_size)
+            weights = info.weights ** self.beta() if hasattr(info, "weights") else None
+            update = self.agent.learn(window, weights, first_state(window))
+            if isinstance(self.replay, PrioritizedReplayBuffer):
+                self.replay.update_priorities(info.ids, update.info.extra.td_error)
+            return self.count(update.is_finite, *_figures(update))
+        batches = self._targeted_batches()
+
+        def step(done: tf.Tensor, is_finite: tf.Tensor, totals: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            update = self.agent.learn(tf.nest.map_structure(lambda leaf: leaf[done], batches))
+            return done + 1, update.is_finite, totals + tf.stack(_figures(update))
+
+        start = (tf.constant(0), tf.constant(True), tf.zeros([3]))
+        _, is_finite, totals = tf.while_loop(
+            lambda done, ok, _: (done < self.block) & ok, step, start, parallel_iterations=1
+        )
+        return self.count(is_finite, *tf.unstack(totals), updates=self.block)
 
     def sample(self, rows: int) -> tuple[Trajectory, Nest]:
-        """Returns the windows of the next update, and the replay's info."""
-        seed = randomness.counted(self._seed, self.agent.update_count, _SAMPLING_STREAM)
-        return self.replay.sample(rows, self.window, seed)
+        """Returns the windows of the next update, as the agent learns from them, and the replay's info."""
+        window, info = self.replay.sample(rows, self.window, self._next_seed(_SAMPLING_STREAM))
+        return self._prepared(window), info
 
-    def count(self, is_finite: tf.Tensor, loss: tf.Tensor, td_error: tf.Tensor, gradient_norm: tf.Tensor) -> tf.Tensor:
-        """Adds an update to the totals if it `is_finite`, which is returned."""
-        figures = {"losses": loss, "td_errors": td_error, "gradient_norms": gradient_norm}
-        self._counters.add(updates=is_finite, **{name: tf.where(is_finite, each, 0) for name, each in figures.items()})
+    def _targeted_batches(self) -> Targeted:
+        """Returns `[block or more, batch_size]` transitions."""
+        size, length = self.schedule.batch_size, min(self.window - 1, self.block)
+        count = math.ceil(self.block / length) * size
+        runs = self._prepared(sequences.sample(self.replay.frames, count, length, self._next_seed(_SAMPLING_STREAM)))
+        with rewriting.for_the_cpu():
+            targeted = self.agent.td_loss().targeted(runs, length, length, self._next_seed(_TARGET_STREAM))
+
+        def by_update(leaf: tf.Tensor) -> tf.Tensor:
+            return tf.reshape(tf.experimental.numpy.swapaxes(leaf, 0, 1), [-1, size, *leaf.shape[2:]])
+
+        return tf.nest.map_structure(by_update, targeted)
+
+    def _prepared(self, windows: Trajectory) -> Trajectory:
+        self.normalizer.update(windows)
+        windows = self.normalizer.windows(windows)
+        if not self._novelty:
+            return windows
+        bonus = novelty.bonus(windows.observation, self.normalizer.output_spec, self._next_seed(_NOVELTY_STREAM))
+        # Centred, so that it is no reward for staying alive where every state is new.
+        bonus = tf.roll(bonus - tf.reduce_mean(bonus), -1, axis=1)
+        return windows._replace(reward=windows.reward + self._novelty() * bonus)
+
+    def _next_seed(self, stream: int) -> tf.Tensor:
+        return randomness.counted(self._seed, self.agent.update_count, stream)
+
+    def count(
+        self, is_finite: tf.Tensor, loss: tf.Tensor, td_error: tf.Tensor, gradient_norm: tf.Tensor, updates: int = 1
+    ) -> tf.Tensor:
+        """Adds the sums over some `updates` to the totals if they were finite, and returns `is_finite`."""
+        sums = {"updates": float(updates), "losses": loss, "td_errors": td_error * self.normalizer.scale}
+        sums["gradient_norms"] = gradient_norm
+        self._counters.add(**{name: tf.where(is_finite, each, 0) for name, each in sums.items()})
         return is_finite
+
+
+def _figures(update: Update) -> list[tf.Tensor]:
+    figures = (update.info.loss, tf.reduce_mean(tf.abs(update.info.extra.td_error)), update.gradient_norm)
+    return [tf.cast(figure, tf.float32) for figure in figures]

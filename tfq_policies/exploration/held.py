@@ -1,0 +1,62 @@
+"""Epsilon-greedy exploration that holds each random action for a while (Dabney et al., 2021)."""
+
+import functools
+from typing import Any
+
+import tensorflow as tf
+from tf_agents.utils import nest_utils
+
+from tfq_policies.action_values.base import ActionValue
+from tfq_policies.action_values.discrete import DiscreteActionValue
+from tfq_policies.action_values.factored import FactoredActionValue
+from tfq_policies.action_values.quadratic import QuadraticActionValue
+from tfq_policies.action_values.recoded import RecodedActionValue
+from tfq_policies.core import masking, randomness, specs
+from tfq_policies.core.specs import Nest
+from tfq_policies.exploration import rules
+from tfq_policies.exploration.strategies import Choice, EpsilonGreedy
+
+_LENGTH_STREAM = 0x686F6C64
+
+
+class HeldEpsilonGreedy(EpsilonGreedy):
+    """Repeats a random action, while it stays legal, for n steps or more with chance 1 / n, up to `most_steps`."""
+
+    def __init__(self, most_steps: int) -> None:
+        self._most_steps = most_steps
+
+    def state_spec(self, action_spec: Nest) -> Nest:
+        return specs.batched(action_spec), tf.TensorSpec([], tf.int32)
+
+    def choose(self, value: ActionValue, rate: tf.Tensor, seed: tf.Tensor, state: Nest) -> Choice:
+        held, steps_left = state
+        action, explored = rules.choose(value, rate, seed)
+        holds = (steps_left > 0) & _is_legal(value, held)
+        action = specs.where_rows(holds, tf.nest.pack_sequence_as(action, tf.nest.flatten(held)), action)
+        length = 1 / randomness.uniform(steps_left.shape, randomness.fold(seed, _LENGTH_STREAM))
+        length = tf.where(explored, tf.cast(tf.minimum(length, self._most_steps), tf.int32), 1)
+        return Choice(action, holds | explored, (action, tf.where(holds, steps_left, length) - 1))
+
+
+@functools.singledispatch
+def _is_legal(value: Any, action: Nest) -> tf.Tensor:
+    """Says of each row whether `action` is known to be legal. What is not is never held."""
+    return tf.constant(isinstance(value, QuadraticActionValue))
+
+
+@_is_legal.register
+def _discrete(value: DiscreteActionValue, action: Nest) -> tf.Tensor:
+    legal = masking.masked_fill(tf.ones_like(value.q_values, tf.float32), value.mask, 0.0)
+    return masking.pick(legal, specs.to_index(action, value.shift)) > 0
+
+
+@_is_legal.register
+def _factored(value: FactoredActionValue, action: Nest) -> tf.Tensor:
+    actions = nest_utils.flatten_up_to(value.branches, action, check_types=False)
+    legal = list(map(_is_legal, tf.nest.flatten(value.branches), actions, strict=True))
+    return specs.rows_equal(legal, [True] * len(legal), value.batch_rank)
+
+
+@_is_legal.register
+def _recoded(value: RecodedActionValue, action: Nest) -> tf.Tensor:
+    return _is_legal(value._inner, value.encode(action))

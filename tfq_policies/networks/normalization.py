@@ -1,0 +1,136 @@
+"""Running statistics that put observations and returns in the units that a network learns well in."""
+
+import math
+
+import numpy as np
+import tensorflow as tf
+from tf_agents.trajectories import StepType, Trajectory
+
+from tfq_policies.action_values.base import ActionValue
+from tfq_policies.action_values.rescaling import rescaled
+from tfq_policies.core import moments, specs
+from tfq_policies.core.moments import StepMoments
+from tfq_policies.core.specs import Kind, Nest
+
+
+class _Leaf:
+    """How one numeric leaf is standardised: each element alone, or an image's by channel."""
+
+    def __init__(self, spec: tf.TensorSpec, shared_axes: tuple[int, ...], start: int) -> None:
+        self.axes = [0, *(1 + axis for axis in shared_axes)]
+        self.shape = [1 if axis in shared_axes else size for axis, size in enumerate(spec.shape)]
+        self.columns = slice(start, start + math.prod(self.shape))
+
+
+def is_number(spec: tf.TensorSpec) -> bool:
+    """Says whether a leaf is a quantity in some units, rather than a category, a pixel or a flag."""
+    is_flag = (
+        spec.dtype.is_integer and hasattr(spec, "minimum") and np.min(spec.minimum) >= 0 >= np.max(spec.maximum) - 1
+    )
+    return specs.kind_of(spec) in (Kind.NUMERIC, None) and spec.dtype != tf.bool and not is_flag
+
+
+class Normalizer(tf.Module):
+    """Standardises the numbers in observations, and maps returns to about zero mean and unit spread, and back.
+
+    The statistics are averages over the batches given to `update`, in which later ones count for more.
+
+    Args:
+        observation_spec: The spec of an observation as it comes.
+        shared_axes: For each leaf of its features, the axes that share statistics, or None to leave it as it is.
+        gamma: The discount of the returns, or None to leave them as they are.
+    """
+
+    def __init__(self, observation_spec: Nest, shared_axes: list[tuple[int, ...] | None], gamma: float | None) -> None:
+        super().__init__(name="normalizer")
+        features, mask = specs.split_mask(observation_spec)
+        leaves: list[_Leaf | None] = []
+        outputs, width = [], 0
+        for spec, axes in zip(tf.nest.flatten(features), shared_axes, strict=True):
+            leaves.append(leaf := None if axes is None else _Leaf(spec, axes, width))
+            outputs.append(tf.TensorSpec(spec.shape, tf.float32, spec.name) if leaf else spec)
+            width = leaf.columns.stop if leaf else width
+        output_spec = specs.join_mask(tf.nest.pack_sequence_as(features, outputs), mask)
+        self._leaves, self._output_spec = (lambda: leaves), (lambda: output_spec)  # A module would wrap the nests.
+        self._gamma, self._width = gamma, width
+        # Acting reads only the first: the shift and scale of returns, then each number's mean and 1 / deviation.
+        self._applied = self._statistics = None
+        if width or gamma is not None:
+            self._applied = tf.Variable(np.pad([0.0, 1.0], (0, 2 * width)), False, dtype=tf.float32, name="applied")
+            size = 2 + len(StepMoments._fields) + 2 * width
+            self._statistics = tf.Variable(tf.zeros([size], tf.float64), False, name="statistics")
+
+    @property
+    def output_spec(self) -> Nest:
+        return self._output_spec()
+
+    @property
+    def scale(self) -> tf.Tensor:
+        """How much return one unit of the network's output stands for."""
+        return tf.constant(1.0) if self._gamma is None else self._applied[1]
+
+    def observation(self, observation: Nest) -> Nest:
+        """Returns a batch of observations as the network takes them. A feature that has never varied is 0."""
+        if not self._width:
+            return observation
+        features, mask = specs.split_mask(observation)
+        means, inverse_deviations = tf.split(self._applied[2:], 2)
+
+        def standardized(values: tf.Tensor, leaf: _Leaf) -> tf.Tensor:
+            statistics = (tf.reshape(row[leaf.columns], leaf.shape) for row in (means, inverse_deviations))
+            return moments.standardized(tf.cast(values, tf.float32), *statistics)
+
+        pairs = zip(tf.nest.flatten(features), self._leaves(), strict=True)
+        flat = [standardized(values, leaf) if leaf else values for values, leaf in pairs]
+        return specs.join_mask(tf.nest.pack_sequence_as(features, flat), mask)
+
+    def windows(self, windows: Trajectory) -> Trajectory:
+        """Returns windows `[B, T]` as the agent learns from them. Their returns are the real ones, standardised."""
+        windows = windows._replace(observation=self.observation(windows.observation))
+        if self._gamma is None:
+            return windows
+        shift = self._applied[0] * (1 - self._gamma * windows.discount)
+        return windows._replace(reward=(windows.reward - shift) / self.scale)
+
+    def action_value(self, value: ActionValue) -> ActionValue:
+        """Returns the network's action value in the units of the task's rewards."""
+        return value if self._gamma is None else rescaled(value, self.scale, self._applied[0])
+
+    def update(self, windows: Trajectory) -> None:
+        """Takes in the first observation of each of the windows `[B, T]`, and all their transitions."""
+        if self._statistics is None:
+            return
+        sizes = [1, 1, len(StepMoments._fields), self._width, self._width]
+        batches, largest, steps, means, variances = tf.split(self._statistics.read_value(), sizes)
+        counts = tf.not_equal(windows.step_type, StepType.LAST)
+        rate = tf.where(tf.reduce_any(counts), 3 / (batches + 3), 0)
+        applied = [tf.constant([0, 1], tf.float64)]
+        if self._gamma is not None:
+            r, g = (tf.where(counts, tf.cast(part, tf.float64), 0) for part in (windows.reward, windows.discount))
+            g *= self._gamma
+            totals = tf.reduce_sum(tf.stack([r, g, r * r, r * g, g * g]), [1, 2])
+            steps += rate * (totals / tf.maximum(tf.reduce_sum(tf.cast(counts, tf.float64)), 1) - steps)
+            largest = tf.maximum(largest, tf.reduce_max(tf.abs(r)))
+            applied = [tf.stack(_shift_and_scale(StepMoments(*tf.unstack(steps)), largest[0]))]
+        if self._width:
+            mean, variance = self._feature_moments(windows)
+            variances = (1 - rate) * (variances + rate * tf.square(mean - means)) + rate * variance
+            means += rate * (mean - means)
+            applied += [means, tf.where(variances > 1e-70, tf.math.rsqrt(variances), 0)]
+        self._statistics.assign(tf.concat([batches + tf.sign(rate), largest, steps, means, variances], 0))
+        self._applied.assign(tf.cast(tf.concat(applied, 0), tf.float32))
+
+    def _feature_moments(self, windows: Trajectory) -> list[tf.Tensor]:
+        found = []
+        for values, leaf in zip(tf.nest.flatten(specs.split_mask(windows.observation)[0]), self._leaves(), strict=True):
+            if leaf:
+                found.append(moments.trimmed_moments(tf.cast(values[:, 0], tf.float64), True, leaf.axes))
+        return [tf.concat([tf.reshape(part, [-1]) for part in parts], 0) for parts in zip(*found, strict=True)]
+
+
+def _shift_and_scale(steps: StepMoments, largest_reward: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    mean, variance = steps.return_moments()
+    # Rewards are seldom independent, and a better policy moves the mean, so returns spread further than that.
+    drift = 0.25 * mean
+    scale = tf.maximum(tf.sqrt(variance + drift**2), largest_reward / 4)
+    return mean, tf.where(scale > 0, scale, 1)
