@@ -1,0 +1,86 @@
+"""Gives a turn-based game the settings that suit it, wherever the user has left one alone."""
+
+import numpy as np
+import tensorflow as tf
+
+from tfq_policies.core import specs
+from tfq_policies.core.specs import Nest
+from tfq_policies.environments.games.batches import GameBatch, batch_to_learn_from
+from tfq_policies.environments.games.traits import Traits
+from tfq_policies.errors import ConfigError
+from tfq_policies.networks import features
+from tfq_policies.runs.config import Config
+from tfq_policies.runs.settings import Default
+from tfq_policies.training.defaults import filled
+
+# In `Traits.complexity`, tic-tac-toe has 12, dots and boxes on 2 by 2 has 20, and Connect Four has 41.
+_TINY, _SMALL = 15, 35
+_TINY_STEPS, _SMALL_STEPS, _LARGE_STEPS = 100_000, 400_000, 3_000_000
+_BATCH_SIZE = 256
+_RANDOM_MOVES_IN_A_LARGE_GAME = 3
+_BOARD_CONVOLUTIONS = ((64, 4, 1),)
+_SMALLEST_BOARD_SIDE = 5
+
+
+def for_game(config: Config, batch: GameBatch) -> tuple[Config, GameBatch]:
+    """Returns the settings for the game of `batch`, and as many copies of it as they ask for."""
+    traits = batch.traits
+    if traits.negamax and (config.lstm_size or config.frame_stack > 1 or config.novelty not in ("auto", 0)):
+        raise ConfigError(
+            "In this game both seats see everything and share one sequence of steps, so it takes no lstm_size, "
+            "frame_stack or novelty."
+        )
+    config = _with_lengths(config, traits)
+    config = _with_learning(_with_network(config, traits, batch.observation_spec), traits)
+    if config.num_envs != len(batch.games):
+        batch.close()
+        batch = batch_to_learn_from(batch.make_game, config.num_envs, traits, config.seed)
+    return config, batch
+
+
+def _chosen(config: Config, **values: int) -> Config:
+    return config.replace(**{key: value for key, value in values.items() if isinstance(getattr(config, key), Default)})
+
+
+def _with_lengths(config: Config, traits: Traits) -> Config:
+    size = traits.complexity
+    config = _chosen(config, steps=_TINY_STEPS if size < _TINY else _SMALL_STEPS if size < _SMALL else _LARGE_STEPS)
+    tenth = max(config.steps // 10, 10_000)
+    config = _chosen(config, eval_episodes=400, report_steps=tenth // 10, checkpoint_steps=max(tenth, 100_000))
+    return filled(config, eval_steps=2 * tenth if config.steps <= _SMALL_STEPS else tenth)
+
+
+def _with_network(config: Config, traits: Traits, observation_spec: Nest) -> Config:
+    leaves = tf.nest.flatten(specs.split_mask(observation_spec)[0])
+    sides = [min(leaf.shape[axis] for axis in axes) for leaf in leaves if (axes := features.image_axes(leaf))]
+    if config.network:
+        return config
+    if traits.complexity >= _SMALL and max(sides, default=0) >= _SMALLEST_BOARD_SIDE:
+        return filled(config, conv=_BOARD_CONVOLUTIONS, hidden=(256, 128))
+    return filled(config, conv=(), hidden=(128 if config.steps <= _TINY_STEPS else 256,) * 3)
+
+
+def _with_learning(config: Config, traits: Traits) -> Config:
+    steps = config.steps
+    if not traits.negamax:
+        # To each seat, the others' random moves are part of the game, so they must become rare.
+        epsilon = (1.0, 0.05, steps // 2)
+    elif traits.complexity < _SMALL:
+        # A minimax value does not depend on how the games are played, and an opponent may lead anywhere.
+        epsilon = (1.0, 0.6, steps // 10)
+    else:
+        epsilon = (1.0, min(_RANDOM_MOVES_IN_A_LARGE_GAME / traits.length, 0.3), steps // 20)
+    period = int(np.clip(2 ** (steps // 200).bit_length(), 32, 1024))
+    config = filled(
+        config,
+        num_envs=period // 8,
+        batch_size=_BATCH_SIZE,
+        epsilon=epsilon[1] if config.start_from else epsilon,
+        replay_capacity=int(np.clip(steps, 100_000, 400_000)),
+    )
+    if config.updates_per_round != "auto":
+        return config
+    config = filled(config, steps_per_round=period, target_update_steps=period)
+    # A long run replays each step 4 times, and a short one 16.
+    replays = 16 if steps <= _SMALL_STEPS // 2 else 8 if steps <= _SMALL_STEPS else 4
+    return filled(config, updates_per_round=max(config.steps_per_round * replays // config.batch_size, 1))
