@@ -23,7 +23,7 @@ from .environments.tensor.base import TensorEnvironment as TensorEnvironment
 from .errors import TfqError as TfqError
 from .exploration.strategies import Exploration as Exploration
 from .export.saved_model import export_policy as export_policy
-from .export.saved_model import load_policy as load_policy
+from .export.serving import load_policy as load_policy
 from .export.tflite import export_tflite as export_tflite
 from .networks.dueling_categorical_layer import DuelingCategoricalLayer as DuelingCategoricalLayer
 from .networks.heads import CategoricalHead as CategoricalHead
@@ -47,7 +47,7 @@ from .policies.q_policy import QPolicy as QPolicy
 from .replay.prioritized import PrioritizedReplayBuffer as PrioritizedReplayBuffer
 from .replay.uniform import UniformReplayBuffer as UniformReplayBuffer
 from .runs.config import Config as Config
-from .training.evaluation import evaluate as evaluate
+from .training.evaluate import evaluate as evaluate
 from .training.job import train as train
 from .training.q_learner import QLearner as QLearner
 from .xla.one_thread import use_one_thread as use_one_thread

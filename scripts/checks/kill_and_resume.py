@@ -22,7 +22,7 @@ from pathlib import Path
 
 import tfq_policies as tfq
 from tfq_policies.cli import startup
-from tfq_policies.runs import metrics, resuming
+from tfq_policies.runs import metrics, notes
 
 ENV = "xla/CartPole-v1"
 CONFIG = tfq.Config(
@@ -52,7 +52,7 @@ def require(condition: object, failure: str) -> None:
 
 
 def newest_step(run: Path) -> int:
-    return max((int(path.name) for path in resuming.checkpoints_in(run / "checkpoints")), default=0)
+    return max((int(path.name) for path in notes.checkpoints_in(run / "checkpoints")), default=0)
 
 
 def kill_once(run: Path, rows: int, delay: float) -> float | None:
@@ -91,7 +91,7 @@ def outcome(run: Path) -> dict[str, object]:
 
     rows = metrics.read_metrics(run / "metrics.jsonl")
     return {
-        "checkpoint variables": variables(resuming.checkpoints_in(run / "checkpoints")[-1] / "variables"),
+        "checkpoint variables": variables(notes.checkpoints_in(run / "checkpoints")[-1] / "variables"),
         "exported variables": variables(run / "policy/variables/variables"),
         "rows of metrics": [msgspec.structs.replace(row, seconds=0, steps_per_second=None) for row in rows],
     }
@@ -105,7 +105,7 @@ def main() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     multiprocessing.set_forkserver_preload(["tfq_policies.training.job"])
     startup.load_libraries()
-    from tfq_policies.export.saved_model import load_policy
+    from tfq_policies.export.serving import load_policy
 
     moments, places = random.Random(options.seed), collections.Counter[str]()
     with tempfile.TemporaryDirectory() as scratch:

@@ -15,7 +15,7 @@ from tests.cli.commands import run
 from tests.training import runs
 from tests.training.runs import TINY
 from tfq_policies import Config, evaluate
-from tfq_policies.export.saved_model import load_policy
+from tfq_policies.export.serving import load_policy
 
 OWN_MODULE = """
 import gymnasium
@@ -94,6 +94,38 @@ class CommandsTest(runs.RunTest):
         outputs = serve(observation=np.array([314]), action_mask=np.array([[0, 0, 0, 0, 1, 0]], np.int8))
         self.assertEqual(outputs["action"].tolist(), [4])
 
+    def test_export_takes_the_latest_checkpoint(self):
+        (weights,) = (self.out / "checkpoints").glob("*80/policy.npz")
+        with np.load(weights) as arrays:
+            changed = [array * 2 for array in arrays.values()]
+        np.savez(weights, *changed)
+        for flags in (["--out", "latest"], ["--out", "latest.tflite", "--format", "tflite"]):
+            self.assertEqual(run("export", self.out, "--latest", *flags).status, 0)
+        self.assertAllClose(list(load_policy("latest").model.policy_variables), changed)
+        folder, file = (load_policy(path).act(314, [1] * 6).q_values for path in ("latest", "latest.tflite"))
+        self.assertAllClose(folder, file, atol=1e-4)
+        self.assertEqual(evaluate("latest.tflite", "Taxi-v4", episodes=2, max_episode_steps=5).returns, (-5, -5))
+
+    def test_export_replaces_no_run_and_no_runs_policy(self):
+        run("export", self.out, "--out", "deploy")
+        shutil.copytree(self.out, "deploy/job")
+        before = runs.files(self.scratch)
+        self.assert_fails("holds the run", "export", "deploy/job", "--out", "deploy")
+        self.assert_fails("is the policy of the run", "export", self.out, "--out", "deploy/job/policy")
+        self.assert_fails("is not a GIF", "evaluate", self.out, "--gif", "deploy/job/metrics.jsonl")
+        self.assertEqual(runs.files(self.scratch), before)
+
+    def test_seeds_train_apart_and_are_summed_up(self):
+        flags = ["--config", self.config, "--set", "eval_steps=40", "--steps", 30, "--out", "all"]
+        trained = run("train", "CartPole-v1", "--seeds", "1-2", *flags)
+        self.assertRegex(trained.out, r"(?s)\[seed 2\] Trained for 30 steps.*Interquartile mean of 2 runs")
+        self.assertEqual([Config.load(f"all/seed-{seed}/config.toml").seed for seed in (1, 2)], [1, 2])
+        summary = json.loads(run("evaluate", "all", "--episodes", 2, "--json").out)
+        means = [each["mean"] for each in summary["runs"]]
+        self.assertEqual((summary["iqm"], summary["interval"]), (np.mean(means), sorted(means)))
+        self.assertEqual(run("plot", "all").status, 0)
+        self.assert_fails("already holds a run", "train", "CartPole-v1", "--seeds", "0-2", *flags)
+
     def test_export_replaces_no_folder_but_an_export(self):
         before = runs.files(self.out)
         for kind in ("saved_model", "tflite"):
@@ -107,7 +139,7 @@ class CommandsTest(runs.RunTest):
         env, flags = "own_task:Corridor-v0", ["--config", self.config, "--set", "preprocessor=own_task:halve"]
         failed = self.assert_fails("KeyError: 'engine'\n  at .*own_task.py:6, in explode", "train", env, *flags)
         (folder,) = Path("runs").iterdir()
-        self.assertIn(f"checkpoint is at 49 steps. Go on with --resume --out {folder}", failed.out)
+        self.assertIn(f"checkpoint is at 49 steps. Go on with --resume --out {folder.absolute()}", failed.out)
 
         del sys.modules["own_task"], gymnasium.registry["Corridor-v0"]
         sys.path.insert(0, str(self.scratch))
@@ -124,6 +156,9 @@ class CommandsTest(runs.RunTest):
         ("already holds a run", "train", "Taxi-v4", "--out", "RUN"),
         ("trained on the environment Taxi-v4, not CartPole-v1", "train", "CartPole-v1", "--out", "RUN", "--resume"),
         ("seed was 3 and is now 4", "train", "Taxi-v4", "--out", "RUN", "--resume", "--seed", "4"),
+        ("--seeds must name", "train", "Taxi-v4", "--seeds", "4-0"),
+        ("absent does not exist", "train", "Taxi-v4", "--start-from", "absent"),
+        ("--latest needs --out", "export", "RUN", "--latest"),
         ("give its folder with --out", "train", "Taxi-v4", "--resume"),
         ("Did you mean Taxi-v4", "train", "taxi-v4"),
         ("Did you mean 'batch_size'", "train", "Taxi-v4", "--set", "batchsize=3"),

@@ -34,11 +34,12 @@ class PlotTest(runs.RunTest):
             self.write_run("b", [report(10, 3), report(20, 6), report(30, 5), report(40, 9)], seed=1),
             self.write_run("_$other", [report(10, -1)], gamma=0.5),
         ]
-        training, evaluation = learning_curves(folders).axes
+        figure = learning_curves(folders)
+        training, evaluation, *_ = figure.axes
         curves = [line.get_xydata().tolist() for line in training.lines]
-        self.assertEqual(curves[2:], [[[10, 2], [20, 4], [30, 4]], [[10, -1]]])
-        labels = [text.get_text() for text in training.get_legend().get_texts()]
-        self.assertRegex("\n".join(labels), r"mean of 2 runs\n.*_\$other")
+        self.assertEqual(curves, [[[10, 2], [20, 4], [30, 4]], [[10, -1]]])
+        labels = [text.get_text() for text in figure.legends[0].get_texts()]
+        self.assertRegex("\n".join(labels), r"mean of 2 runs.*\n.*_\$other")
         self.assertEqual([line.get_xydata().tolist() for line in evaluation.lines], [[[30, 8]]])
 
     def test_draws_a_run_that_is_still_writing(self):
@@ -50,12 +51,12 @@ class PlotTest(runs.RunTest):
             self.assertEqual(picture.format, "PNG")
 
     def test_says_why_it_cannot_draw(self):
-        folder = self.write_run("a", [report(10, None)])
+        folder = self.write_run("a", [])
         with self.assertRaisesRegex(RunFolderError, "no episode has ended"):
             learning_curves([folder])
         with (folder / "metrics.jsonl").open("a") as file:
             file.write("nonsense\n")
-        with self.assertRaisesRegex(RunFolderError, "Line 2 of .*metrics.jsonl is damaged"):
+        with self.assertRaisesRegex(RunFolderError, "Line 1 of .*metrics.jsonl is damaged"):
             learning_curves([folder])
 
 

@@ -10,7 +10,7 @@ from ai_edge_litert import interpreter
 from tests import modes
 from tests.export import kinds
 from tests.policies.fixtures import SEED
-from tfq_policies import export_policy
+from tfq_policies import export_policy, load_policy
 from tfq_policies.errors import SpecError
 from tfq_policies.export import saved_model, tflite
 from tfq_policies.export.manifest import Manifest
@@ -29,6 +29,19 @@ class KindsTest(modes.TestCase):
             self.assertTrue(any(name.startswith("q_values") for name in outputs))
             state = {name: outputs[name] for name in state}
 
+    def assert_loads(self, path, episode):
+        loaded = load_policy(path)
+        state = loaded.get_initial_state(20)
+        for step, expected in episode * 2:
+            action, state, _ = loaded.action(step, state, SEED)
+            self.assertAllClose(action, expected, atol=1e-4)
+        state = ()
+        for step, expected in episode:
+            first_row = tf.nest.map_structure(lambda leaf: leaf[0], (step.observation, expected))
+            action, _, state = loaded.act(first_row[0], state=state, seed=SEED)
+            if not loaded.interface.is_stochastic:
+                self.assertAllClose(action, first_row[1], atol=1e-4)
+
     @parameterized.named_parameters(kinds.KINDS.items())
     def test_acts_as_the_policy_does(self, build):
         policy, folder = build(), Path(self.get_temp_dir(), "café [1]")
@@ -41,18 +54,14 @@ class KindsTest(modes.TestCase):
         for episode in episodes:
             self.assert_plays(serve, dtypes, manifest, episode)
 
-        loaded = saved_model.load_policy(folder)
-        state = loaded.get_initial_state(20)
-        for step, expected in episodes[1] * 2:
-            action, state, _ = loaded.action(step, state, SEED)
-            self.assertAllClose(action, expected, atol=1e-4)
+        self.assert_loads(folder, episodes[1])
 
         file = folder.with_suffix(".tflite")
         if manifest.is_stochastic:
             self.assertRaisesRegex(SpecError, "stochastic", tflite.export_tflite, folder, file)
             return
         tflite.export_tflite(folder, file)
-        self.assertIn(b'"format_version": 1', file.read_bytes())
+        self.assert_loads(file, episodes[1])
         runtime = interpreter.Interpreter(str(file))  # It has no TensorFlow operations, so it would refuse one.
         for episode in episodes:
             self.assert_plays(runtime.get_signature_runner(), dtypes, manifest, episode)

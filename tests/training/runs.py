@@ -11,11 +11,14 @@ from gymnasium import spaces
 
 from tests import modes
 from tfq_policies import Config, evaluate
-from tfq_policies.export.saved_model import load_policy
+from tfq_policies.export.serving import load_policy
 
 TINY = Config(
     steps=120,
     xla=False,
+    num_envs=1,
+    updates_per_round=1,
+    layer_norm=False,
     hidden=(4,),
     dueling=False,
     double=False,
@@ -90,7 +93,9 @@ def tensors(prefix):
 def state(run):
     """Returns the bytes of each variable in the newest checkpoint and in the export."""
     prefixes = (max((run / "checkpoints").iterdir()) / "variables", run / "policy/variables/variables")
-    return [{name: np.asarray(value).tobytes() for name, value in tensors(prefix).items()} for prefix in prefixes]
+    stored = [{name: np.asarray(value).tobytes() for name, value in tensors(prefix).items()} for prefix in prefixes]
+    stored[0] |= {path.name: path.read_bytes() for path in prefixes[0].parent.glob("frames.*")}
+    return stored
 
 
 def files(folder):

@@ -62,6 +62,7 @@ class EvaluationTest(modes.TestCase):
     @parameterized.parameters(
         (EnvironmentFault, "reward that is NaN", {"env": Fixed(reward=math.nan)}),
         (EnvironmentFault, "observation that is NaN", {"env": Fixed(spaces.Box(0, 1), [math.nan])}),
+        (EnvironmentFault, "no legal action", {"env": Fixed(action_mask=[0, 0])}),
         (SpecError, "from 0 to 1, but .* from 0 to 2", {"env": Fixed(action_space=spaces.Discrete(3))}),
         (ConfigError, "episodes must be a whole number, 1 or more", {"env": Fixed(), "episodes": 0}),
         (ConfigError, "Give the environment", {}),

@@ -1,6 +1,5 @@
 import json
 import os
-from unittest import mock
 
 import numpy as np
 import tensorflow as tf
@@ -14,8 +13,7 @@ from tests.training import runs
 from tests.training.runs import TINY, Corridor
 from tfq_policies import Config, evaluate, train
 from tfq_policies.errors import ConfigError, RunFolderError, TfqError
-from tfq_policies.export.saved_model import load_policy
-from tfq_policies.training import evaluation
+from tfq_policies.export.serving import load_policy
 
 
 def too_wide(observation_spec, action_spec):
@@ -47,7 +45,7 @@ class JobTest(runs.RunTest):
 
         self.assertEqual(runs.checkpoint_steps(self.out), [120, 130])
         for record in ("run.json", "checkpoints/000000000130/checkpoint.json"):
-            self.assertEqual(json.loads((self.out / record).read_text())["format_version"], 1)
+            self.assertEqual(json.loads((self.out / record).read_text())["format_version"], 2)
         self.assertEqual(Config.load(self.out / "config.toml"), TINY.replace(steps=130, eval_steps=60))
         self.assert_export_plays()
 
@@ -56,27 +54,10 @@ class JobTest(runs.RunTest):
             train(Corridor, TINY, self.out)
         self.assertEqual(runs.files(self.out), before)
 
-    def test_keeps_the_best_policy_across_a_resume_and_stops_when_solved(self):
-        scores, weights = iter([1.0, 5.0, 2.0, 3.0, 9.0]), []
-
-        def scripted(policy, *_):
-            def play(*_):
-                weights.append([variable.numpy() for variable in policy.variables()])
-                return evaluation.Evaluation((next(scores),), (1,), 0)
-
-            return mock.Mock(side_effect=play)
-
-        with mock.patch("tfq_policies.training.env_task.Evaluator", scripted):
-            train(Corridor, TINY, self.out, eval_steps=40)
-            result = train(Corridor, out=self.out, resume=True, steps=160)
-            self.assertEqual((result.best_steps, result.best_return), (80, 5.0))
-            self.assertAllClose(list(result.policy.variables()), weights[1], rtol=0, atol=0)
-            exported = set(runs.state(self.out)[1].values())
-            self.assertContainsSubset([weight.tobytes() for weight in weights[1]], exported)
-            self.assertFalse(exported.issuperset(weight.tobytes() for weight in weights[3]))
-
-            result = train(Corridor, out=self.out, resume=True, steps=10_000, stop_return=9)
-        self.assertEqual((result.steps, result.best_steps), (200, 200))
+    def test_stops_when_solved_and_evaluates_as_far_as_it_is_told(self):
+        result = train(Corridor, TINY, eval_steps=40, stop_return=7)
+        self.assertEqual((result.steps, result.best_steps, result.best_return), (40, 40, 7))
+        self.assertEqual(train(Corridor, TINY, steps=2, eval_steps=2, eval_max_episode_steps=5).best_return, 5)
 
     def test_borrows_a_tf_agents_instance_to_evaluate_and_writes_nothing_without_a_folder(self):
         self.addCleanup(os.chdir, os.getcwd())

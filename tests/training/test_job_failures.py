@@ -81,12 +81,13 @@ class FailureTest(runs.RunTest):
     def test_a_faulty_tensor_environment_is_named(self):
         with self.assertRaisesRegex(EnvironmentFault, "reward that is NaN"):
             train(NanCartPole(), TINY, self.scratch / "tensor")
-        self.assertFalse((self.scratch / "tensor/checkpoints").exists())
+        self.assertEqual(train(CartPole(), out=self.scratch / "tensor", resume=True, steps=30).steps, 30)
 
     def test_diverged_weights_are_not_kept(self):
         with self.assertRaisesRegex(DivergenceError, "Lower learning_rate"):
             self.resume(learning_rate=1e30)
-        self.assert_nothing_lost()
+        self.assertEqual(runs.files(self.out / "policy"), runs.files(self.sound / "policy"))
+        self.assertEqual(self.resume(learning_rate=1e-3).steps, 140)
 
     def test_a_disk_that_takes_no_more(self):
         # The system refuses a write past this limit as it does one on a full disk, in TensorFlow's C++ too.
@@ -105,6 +106,9 @@ class FailureTest(runs.RunTest):
         ("variables.data-00000-of-00001", halve),
         ("variables.index", halve),
         ("variables.index", Path.unlink),
+        ("frames.0.zst", flip_a_byte),
+        ("frames.0.zst", halve),
+        ("frames.0.zst", Path.unlink),
         ("checkpoint.json", halve),
         ("checkpoint.json", Path.unlink),
     )
@@ -126,8 +130,8 @@ class FailureTest(runs.RunTest):
 
     def test_a_later_format_is_refused(self):
         note = self.out / NEWEST / "checkpoint.json"
-        note.write_text(note.read_text().replace('"format_version": 1', '"format_version": 2'))
-        with self.assertRaisesRegex(RunFolderError, "format version 2, but .* reads version 1"):
+        note.write_text(note.read_text().replace('"format_version": 2', '"format_version": 3'))
+        with self.assertRaisesRegex(RunFolderError, "format version 3, but .* reads up to 2"):
             self.resume()
 
     def test_a_second_process_is_refused_and_the_first_goes_on(self):

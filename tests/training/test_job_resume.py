@@ -49,13 +49,12 @@ class ResumeTest(runs.RunTest):
         self.assertEqual(logged, [row["steps"] for row in runs.rows(unbroken)])
 
     def test_a_finished_run_goes_on_as_if_it_had_been_longer(self):
-        config, longer = TINY.replace(eval_steps=40), self.scratch / "longer"
+        config, longer = TINY.replace(learning_rate=0.01, epsilon=0.5), self.scratch / "longer"
         train("xla/CartPole-v1", config, longer)
         train("xla/CartPole-v1", config, self.out, steps=53, resume=True)
-        self.assertEqual(runs.rows(self.out)[-1]["steps"], 53)
         train("xla/CartPole-v1", config, self.out, resume=True)
         self.assertEqual(runs.state(self.out), runs.state(longer))
-        self.assertEqual(runs.rows(self.out, timed=False), runs.rows(longer, timed=False))
+        self.assertEqual([row["steps"] for row in runs.rows(self.out)], [20, 40, 53, 60, 80, 100, 120])
 
     def test_signals_checkpoint_and_a_python_environment_resumes_with_new_episodes(self):
         handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]

@@ -9,7 +9,8 @@ import tfq_policies as tfq
 from tests import modes
 from tfq_policies.errors import EnvironmentFault, TfqError
 
-TINY = {"hidden": [16], "batch_size": 16, "learning_starts": 20, "steps_per_round": 1, "n_step": 1, "xla": False}
+TINY = {"hidden": [16], "batch_size": 16, "learning_starts": 20, "n_step": 1, "xla": False, "novelty": 0}
+TINY |= {"steps_per_round": 1, "updates_per_round": 1}
 STATES, MOVES = Discrete(3), Discrete(3, start=-1)
 
 
@@ -58,7 +59,7 @@ class QLearnerTest(modes.TestCase):
         self.assertAllClose(values(learner), values(trained), atol=1e-6)
 
     def test_notes_give_epsilon_and_the_kind_of_choice_and_masks_hold(self):
-        learner = tfq.QLearner({**TINY, "learning_starts": 4, "epsilon": (1, 0, 10)}, STATES, MOVES)
+        learner = tfq.QLearner({**TINY, "learning_starts": 4, "epsilon": (1, 0, 10), "hold_steps": 1}, STATES, MOVES)
         answers = [learner.start(0, mask=[1, 0, 1]), *(learner.step(0, 1, mask=[1, 0, 1]) for _ in range(20))]
         actions, notes = zip(*answers, strict=True)
         self.assertContainsSubset(actions, {-1, 1})
@@ -131,3 +132,37 @@ class QLearnerTest(modes.TestCase):
         self.assertEqual(learner.steps, 1)
         with self.assertRaisesRegex(TfqError, r"call start\(\) first"):
             learner.step(0, [0])
+
+    def test_a_nan_is_refused_in_evaluation_too(self):
+        learner = tfq.QLearner(TINY, Box(0, 9, [2]), MOVES)
+        learner.enter_evaluation()
+        self.assertRaisesRegex(EnvironmentFault, "observation that is NaN", learner.start, [np.nan, np.inf])
+        learner.start([0, 0])
+        self.assertRaisesRegex(EnvironmentFault, "reward that is NaN", learner.step, np.nan, [0, 0])
+
+    def test_a_checkpoint_goes_on_exactly(self):
+        unbroken, loaded = (tfq.QLearner(TINY, STATES, MOVES) for _ in range(2))
+        play_bandit(unbroken, 30, mask=[1, 0, 1])
+        unbroken.start(1)
+        path = Path(self.get_temp_dir(), "state")
+        for _ in range(2):
+            unbroken.save_checkpoint(path)
+        loaded.load_checkpoint(path)
+        self.assertEqual((loaded.steps, loaded.updates), (30, unbroken.updates))
+        for learner in (unbroken, loaded):
+            learner.end(3.0, 2)
+            play_bandit(learner, 10)
+        self.assertAllEqual(values(loaded), values(unbroken))
+        self.assertIn("action_mask", loaded.policy.time_step_spec.observation)
+
+        other = tfq.QLearner({**TINY, "hidden": [5]}, STATES, MOVES)
+        self.assertRaisesRegex(TfqError, r"hidden was \[16\] and is now \[5\]", other.load_checkpoint, path)
+        self.assertRaisesRegex(TfqError, "not a checkpoint of a QLearner", loaded.save_checkpoint, path.parent)
+
+    def test_a_checkpoint_remembers_a_mask_on_combinations(self):
+        first, loaded = (tfq.QLearner(TINY, STATES, gymnasium.spaces.MultiDiscrete([2, 3, 2])) for _ in range(2))
+        mask = np.arange(12).reshape(2, 3, 2) == 9
+        first.start(0, mask)
+        first.save_checkpoint(path := Path(self.get_temp_dir(), "state"))
+        loaded.load_checkpoint(path)
+        self.assertAllEqual(loaded.start(0, mask)[0], [1, 1, 1])

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 EnvId = Annotated[str, Argument(metavar="ENV", help="A Gymnasium id, module:Id, or xla/NAME.")]
 Folder = Annotated[Path, Argument(metavar="DIR", help="The folder of a run, or of an exported policy.")]
+Folders = Annotated[list[Path], Argument(metavar="DIR...", help="Runs, or a folder that `train --seeds` wrote.")]
 ConfigFile = Annotated[Path | None, Option(metavar="FILE", help="TOML settings, in place of the task's preset.")]
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting. May be repeated.")

@@ -2,15 +2,22 @@
 
 import collections
 import datetime
+import logging
 import time
+from collections.abc import Sequence
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from tfq_policies.runs import statistics
 from tfq_policies.runs.metrics import Report
+from tfq_policies.runs.run_folder import Score
 
 _SECONDS_BETWEEN_BARS, _SECONDS_BETWEEN_LINES = 0.2, 5.0
 _REPORTS_IN_A_SPEED = 30
+_FEWEST_RUNS_FOR_AN_INTERVAL = 5
+
+_log = logging.getLogger("tfq_policies")
 
 
 def plain_console() -> Console:
@@ -18,8 +25,33 @@ def plain_console() -> Console:
     return Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
+def summary(score: Score) -> str:
+    return (
+        f"The exported policy is from step {score.steps:,}. On {score.episodes:,} new episodes its mean return is "
+        f"{score.mean:.2f}, std {score.std:.2f}."
+    )
+
+
+def comparison(means: Sequence[float]) -> str:
+    """Sums up the mean returns of several runs."""
+    iqm, low, high = statistics.estimate(means)
+    caveat = " So few runs make the interval too narrow." * (len(means) < _FEWEST_RUNS_FOR_AN_INTERVAL)
+    return f"Interquartile mean of {len(means)} runs: {iqm:.2f}, 95% interval {low:.2f} to {high:.2f}.{caveat}"
+
+
+class _Notices(logging.Handler):
+    """Prints what the package logs."""
+
+    def __init__(self, console: Console) -> None:
+        super().__init__()
+        self._console = console
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._console.print(record.getMessage())
+
+
 class ProgressDisplay:
-    """Takes the reports of a run of `total` steps, inside a `with` block."""
+    """Takes the reports and notices of a run of `total` steps, inside a `with` block."""
 
     def __init__(self, console: Console, total: int) -> None:
         self._console, self._total = console, total
@@ -42,10 +74,14 @@ class ProgressDisplay:
         return bool(self._recent)
 
     def __enter__(self) -> ProgressDisplay:
+        _log.setLevel(logging.INFO)
+        _log.handlers, _log.propagate = [_Notices(self._console)], False
         self._bar.start()
         return self
 
     def __exit__(self, *_: object) -> None:
+        _log.setLevel(logging.NOTSET)
+        _log.handlers, _log.propagate = [], True
         if not self._bar.disable:
             self._bar.stop()
 

@@ -1,6 +1,5 @@
 """What an export says of itself, as JSON: its format version, and how its inputs and outputs form nests."""
 
-import collections
 import dataclasses
 import json
 from collections.abc import Mapping
@@ -8,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
-from tf_agents.specs import BoundedTensorSpec
+from tf_agents.specs import BoundedTensorSpec, tensor_spec
+from tf_agents.trajectories import TimeStep, time_step_spec
 
 from tfq_policies.core.specs import Nest
 from tfq_policies.errors import RunFolderError
+from tfq_policies.export import interface
+from tfq_policies.export.interface import FORMAT_VERSION, Interface
 
-FORMAT_VERSION = 1
 FILE = Path("assets.extra", "tfq_policies.json")  # TensorFlow keeps that folder for other libraries.
 
 
@@ -42,17 +43,17 @@ class Manifest:
         """Returns the manifest of the export in `folder`, or raises `RunFolderError`."""
         if not (folder / FILE).is_file():
             raise RunFolderError(f"{folder} holds no exported policy: {FILE} is missing.")
-        try:
-            fields = json.loads((folder / FILE).read_text(encoding="utf-8"))
-            version = fields.pop("format_version")
-            if version != FORMAT_VERSION:
-                raise RunFolderError(
-                    f"The export in {folder} has format version {version}, but this release of tfq_policies "
-                    f"reads version {FORMAT_VERSION}."
-                )
-            return cls(**{name: _decode(value) if name.endswith("_spec") else value for name, value in fields.items()})
-        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-            raise RunFolderError(f"{folder / FILE} is damaged: {error}") from error
+        with interface.reading(folder / FILE):
+            return cls.of(Interface((folder / FILE).read_bytes(), folder / FILE))
+
+    @classmethod
+    def of(cls, parsed: Interface) -> Manifest:
+        fields = parsed.fields.items()
+        return cls(**{name: interface.decode(node, _spec) if name.endswith("_spec") else node for name, node in fields})
+
+    def array_specs(self) -> tuple[TimeStep, Nest]:
+        """Returns the time step spec and the action spec, as a `PyPolicy` has them."""
+        return tensor_spec.to_nest_array_spec((time_step_spec(self.observation_spec), self.action_spec))
 
 
 def _encode(spec: Nest) -> dict[str, Any]:
@@ -66,12 +67,5 @@ def _encode(spec: Nest) -> dict[str, Any]:
     return {"shape": spec.shape.as_list(), "dtype": spec.dtype.name, "name": spec.name, **bounds}
 
 
-def _decode(node: dict[str, Any]) -> Nest:
-    if "dict" in node:
-        return {key: _decode(part) for key, part in node["dict"]}
-    if "list" in node:
-        return [*map(_decode, node["list"])]
-    if "tuple" in node:
-        parts = tuple(map(_decode, node["tuple"]))
-        return collections.namedtuple(node["type"], node["fields"])(*parts) if "fields" in node else parts
+def _spec(_: object, node: dict[str, Any]) -> tf.TensorSpec:
     return (BoundedTensorSpec if "minimum" in node else tf.TensorSpec)(**node)

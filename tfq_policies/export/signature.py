@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import math
 import re
 from typing import Any
 
@@ -18,10 +19,10 @@ from tfq_policies.action_values.joint import JointActionValue
 from tfq_policies.core import specs
 from tfq_policies.core.specs import Nest
 from tfq_policies.errors import SpecError
+from tfq_policies.export.interface import SEED, Interface, Leaf
 from tfq_policies.export.manifest import Manifest
 from tfq_policies.policies.base import ValuePolicy
 
-SEED = "seed"
 STARTED = "state_started"
 """0 on an episode's first step. With it, zeros start an episode whatever the policy's own initial state."""
 
@@ -42,7 +43,9 @@ q_values.register(FunctionCallActionValue, lambda value: value.q_values)
 def trace(policy: ValuePolicy) -> tuple[tf.types.experimental.ConcreteFunction, Manifest]:
     """Returns the serving function of `policy`, at its present epsilon or temperature, and its description."""
     observation_spec, state_spec = policy.time_step_spec.observation, tf.nest.flatten(policy.policy_state_spec)
-    named_state = {f"state_{index}": leaf for index, leaf in enumerate(state_spec)}
+    # A state starts as zeros, which TensorFlow does not take for bools.
+    numeric = [tf.TensorSpec(leaf.shape, tf.int32) if leaf.dtype == tf.bool else leaf for leaf in state_spec]
+    named_state = {f"state_{index}": leaf for index, leaf in enumerate(numeric)}
     manifest = Manifest(
         observation_spec,
         _observation_names(policy),
@@ -66,15 +69,41 @@ def trace(policy: ValuePolicy) -> tuple[tf.types.experimental.ConcreteFunction, 
             tf.ones([batch_size, *policy.time_step_spec.discount.shape]),
             tf.nest.pack_sequence_as(observation_spec, observation),
         )
-        state = tf.nest.pack_sequence_as(policy.policy_state_spec, [given[name] for name in named_state])
+        state = [tf.cast(given[name], leaf.dtype) for name, leaf in zip(named_state, state_spec, strict=True)]
+        state = tf.nest.pack_sequence_as(policy.policy_state_spec, state)
         step, value = policy.decide(time_step, state, given.get(SEED), None if rate is None else tf.constant(rate))
-        outputs = {**_named("action", step.action), **_named("q_values", q_values(value))}
+        checks = [_is_sound(given[leaf.name], leaf) for leaf in Interface(manifest.to_json()).observations]
+        checks.append(value.has_legal_action if isinstance(value, ActionValue) else None)
+        outputs = _named("action", step.action) | _named("q_values", _nan_unless(checks, q_values(value)))
         if named_state:
-            outputs.update(zip(named_state, tf.nest.flatten(step.state), strict=True))
+            for (name, spec), leaf in zip(named_state.items(), tf.nest.flatten(step.state), strict=True):
+                outputs[name] = tf.cast(leaf, spec.dtype)
             outputs[STARTED] = tf.ones_like(given[STARTED])
         return outputs
 
     return tf.function(serve, autograph=False).get_concrete_function(*inputs.values()), manifest
+
+
+def _is_sound(batch: tf.Tensor, leaf: Leaf) -> tf.Tensor | None:
+    """Says of each row whether its numbers are finite and its categories known, or is None if all must be."""
+    if batch.dtype.is_floating:
+        is_sound = tf.abs(tf.cast(batch, tf.float32)) <= tf.float32.max
+    elif leaf.bounds:
+        is_sound = (tf.cast(batch, tf.int64) >= leaf.bounds[0]) & (tf.cast(batch, tf.int64) <= leaf.bounds[1])
+    else:
+        return None
+    return tf.reduce_all(is_sound, list(range(1, batch.shape.rank))) if leaf.shape else is_sound
+
+
+def _nan_unless(checks: list[tf.Tensor | None], values: Nest) -> Nest:
+    """Marks the rows that fail a check, since neither XLA nor LiteRT can raise an error."""
+    made = [check for check in checks if check is not None and check.shape.rank == 1]
+    if not made:
+        return values
+    blank = tf.where(functools.reduce(tf.logical_and, made), 0.0, math.nan)
+    return tf.nest.map_structure(
+        lambda leaf: leaf + tf.cast(tf.reshape(blank, [-1] + [1] * (leaf.shape.rank - 1)), leaf.dtype), values
+    )
 
 
 def input_specs(manifest: Manifest) -> dict[str, tf.TensorSpec]:

@@ -2,27 +2,29 @@
 
 import os
 import re
+from pathlib import Path
 
 import tensorflow as tf
 from tensorflow.lite.python import convert, schema_py_generated
 from tensorflow.lite.tools import flatbuffer_utils
 
 from tfq_policies.errors import SpecError
-from tfq_policies.export import saved_model
+from tfq_policies.export import destination, saved_model
+from tfq_policies.export.litert import METADATA_NAME, is_litert
 from tfq_policies.export.manifest import Manifest
 from tfq_policies.system import atomic
-
-METADATA_NAME = "tfq_policies"
 
 
 def export_tflite(saved_model_path: str | os.PathLike[str], out_path: str | os.PathLike[str]) -> None:
     """Writes the export in `saved_model_path` to the file `out_path`, with the same signature, whole or not at all.
 
     Raises:
-        RunFolderError: The export cannot be read, or the file cannot be written.
+        RunFolderError: The export cannot be read, or `out_path` holds another kind of file or cannot be written.
         SpecError: The policy is stochastic, or uses an operation that LiteRT lacks.
     """
-    with saved_model.opened(saved_model_path) as (readable, _, description):
+    out_path = atomic.local_path(out_path)
+    destination.check_file(out_path)
+    with saved_model.opened(atomic.local_path(saved_model_path)) as (readable, _, description):
         if description.is_stochastic:
             raise SpecError(
                 f"The policy in {saved_model_path} is stochastic, and LiteRT has no builtin seeded random numbers. "
@@ -37,6 +39,12 @@ def export_tflite(saved_model_path: str | os.PathLike[str], out_path: str | os.P
             raise SpecError(f"The policy in {saved_model_path} has no form in LiteRT's builtins: {missing}") from error
     with atomic.replacing(out_path) as file:
         file.write_bytes(_with_manifest(model, description))
+
+
+def renew(saved_model_path: Path, path: Path) -> None:
+    """Converts the export again if `path` is an earlier conversion, so that the two never disagree."""
+    if path.is_file() and is_litert(contents := path.read_bytes()) and METADATA_NAME.encode() in contents:
+        export_tflite(saved_model_path, path)
 
 
 def _with_manifest(flatbuffer: bytes, description: Manifest) -> bytes:

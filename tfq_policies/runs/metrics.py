@@ -9,6 +9,9 @@ import msgspec
 from tfq_policies.errors import RunFolderError
 from tfq_policies.runs.run_folder import explained
 
+# JSON has no NaN, so one comes back from the file as None.
+Figures = dict[str, float | None]
+
 
 class Report(msgspec.Struct, frozen=True, omit_defaults=True):  # type: ignore[call-arg]
     """One row of metrics. `steps`, `updates` and `seconds` are totals; the rest concern the time since the last row.
@@ -35,7 +38,7 @@ class Report(msgspec.Struct, frozen=True, omit_defaults=True):  # type: ignore[c
     eval_return: float | None = None
     eval_std: float | None = None
     eval_cut_short: int = 0
-    eval_figures: dict[str, float] | None = None
+    eval_figures: Figures | None = None
     q_value: float | None = None
     discounted_return: float | None = None
     td_error: float | None = None
@@ -44,8 +47,16 @@ class Report(msgspec.Struct, frozen=True, omit_defaults=True):  # type: ignore[c
     temperature: float | None = None
     learning_rate: float | None = None
     action_shares: dict[str, float] | None = None
-    info: dict[str, float] | None = None
-    figures: dict[str, float] | None = None
+    info: Figures | None = None
+    figures: Figures | None = None
+
+
+def flattened(report: Report) -> dict[str, float]:
+    """Returns the numbers of a row by their keys in the file, with those of a table as `table/key`."""
+    numbers = {}
+    for key, value in msgspec.to_builtins(report).items():
+        numbers |= {f"{key}/{name}": part for name, part in value.items()} if isinstance(value, dict) else {key: value}
+    return {key: number for key, number in numbers.items() if number is not None}
 
 
 def _rows(path: Path) -> Iterator[tuple[bytes, Report]]:

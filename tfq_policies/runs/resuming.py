@@ -1,23 +1,23 @@
 """Decides a run's settings, and whether they fit its newest checkpoint. This module does not import TensorFlow."""
 
-import json
 import os
+import re
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import msgspec
+import gymnasium
 
 from tfq_policies.errors import ConfigError, RunFolderError
-from tfq_policies.runs import migrations, run_folder, settings
+from tfq_policies.runs import notes, run_folder, settings, task_settings
 from tfq_policies.runs.config import Config
 from tfq_policies.runs.run_folder import RunFolder
-
-NOTE_FILE = "checkpoint.json"
+from tfq_policies.system import atomic
 
 CHANGEABLE = (
     *("steps", "xla", "eval_steps", "eval_episodes", "stop_return", "checkpoint_steps", "report_steps"),
-    "eval_max_episode_steps",
+    *("eval_max_episode_steps", "eval_env", "eval_env_args", "eval_wrappers"),
     *("gamma", "double", "loss", "learning_rate", "adam_epsilon", "max_gradient_norm", "batch_size"),
     *("updates_per_round", "target_update_tau", "exploration", "epsilon", "temperature", "priority_beta"),
     *("novelty", "td_lambda"),
@@ -25,61 +25,18 @@ CHANGEABLE = (
 """The settings that a resumed run may change. The others give a checkpoint's variables their shapes or meanings."""
 
 
-class Note(msgspec.Struct):
-    """What a checkpoint holds besides variables.
-
-    Attributes:
-        reported_steps: The steps at the last row of metrics. A row that was due later is still to be written.
-        task: The environment's specs and environments, in words.
-    """
-
-    steps: int
-    reported_steps: int
-    seconds: float
-    task: dict[str, str]
-    settings: dict[str, str]
-    format_version: int = run_folder.FORMAT_VERSION
-
-
-def checkpoints_in(folder: Path) -> list[Path]:
-    """Returns the checkpoints in a folder of them, oldest first."""
-    return sorted((path for path in folder.glob("[0-9]*") if path.name.isdecimal()), key=lambda path: int(path.name))
-
-
-def damaged(checkpoint: Path, cause: object) -> RunFolderError:
-    """Returns the error for a checkpoint that cannot be read, which says how to go on."""
-    earlier = [path for path in checkpoints_in(checkpoint.parent) if path != checkpoint]
-    cure = f"Delete that folder to resume from step {int(earlier[-1].name):,}" if earlier else "There is no other"
-    return RunFolderError(f"The checkpoint {checkpoint} is damaged: {str(cause).rstrip('.')}. {cure}.")
-
-
-def read_note(checkpoint: Path) -> Note:
-    try:
-        note = run_folder.read_record(Note, checkpoint / NOTE_FILE)
-        values = {key: json.loads(text) for key, text in note.settings.items()}
-    except OSError as error:
-        raise damaged(checkpoint, f"{NOTE_FILE}: {error.strerror}") from error
-    except ValueError as error:
-        raise damaged(checkpoint, f"{NOTE_FILE}: {error}") from error
-    note.settings = _as_text(migrations.settings(values, note.format_version))
-    return note
-
-
-def check_same(what: str, stored: Mapping[str, str], given: Mapping[str, str], checkpoint: Path) -> None:
-    """Names each entry that is not as it was when `checkpoint` was written."""
-    changes = [f"{key} was {was} and is now {given[key]}" for key, was in stored.items() if given.get(key, was) != was]
-    if changes:
-        raise ConfigError(f"Cannot resume from {checkpoint} with {what}: {'; '.join(changes)}.")
+_NETWORK = (
+    *("hidden", "conv", "layer_norm", "dueling", "lstm_size", "frame_stack", "legacy_inputs", "head", "joint"),
+    *("action_bins", "atoms", "v_min", "v_max", "quantiles", "reward_scale"),
+    *("normalize_observations", "normalize_rewards", "observation_keys", "drop_observation_keys"),
+)
+"""The settings that give weights their shapes and meanings, which a run takes from the one that it starts from."""
+_FACTORIES = ("network", "preprocessor")
 
 
 def fixed_settings(config: Config) -> dict[str, str]:
     """Returns, as text, the settings that a resumed run must keep."""
-    return _as_text(config.to_dict())
-
-
-def _as_text(fixed: Mapping[str, Any]) -> dict[str, str]:
-    values = fixed.items()
-    return {key: json.dumps(value, sort_keys=True, default=str) for key, value in values if key not in CHANGEABLE}
+    return notes.as_text({key: value for key, value in config.to_dict().items() if key not in CHANGEABLE})
 
 
 def choose_config(
@@ -96,12 +53,21 @@ def choose_config(
     if resume and folder is None:
         raise ConfigError("To resume a run, give its folder with --out, or out= in Python.")
     given = _given_values(config) | dict(overrides)
+    if isinstance(source := given.get("start_from"), str | os.PathLike) and source:
+        given["start_from"] = str(atomic.local_path(source))
     if folder and resume and folder.holds_run() and folder.config.exists():
         # The run has resolved its "auto" settings already, and only some may be resolved again.
         kept = {key for key, value in given.items() if isinstance(value, str) and value == "auto"} - {*CHANGEABLE}
-        config = folder.stored_config().replace(**{key: value for key, value in given.items() if key not in kept})
+        config = stored_with(folder, {key: value for key, value in given.items() if key not in kept})
+        _require_objects(config, folder)
     else:
-        config = (Config.for_task(env) if config is None and isinstance(env, str) else Config()).replace(**given)
+        preset = preset_for(env) if config is None else None
+        base = Config.for_task(preset) if preset else Config()
+        base = base.replace(**_inherited(given.get("start_from")) | _given_values(config))
+        for key in _FACTORIES:
+            if key in overrides and getattr(base, key) not in ("", overrides[key]):
+                base = base.replace(**{f"{key}_args": {}})  # They were meant for the one that is replaced.
+        config = base.replace(**{key: given[key] for key in (*overrides, "start_from") if key in given}).fitted_to(env)
     if folder:
         config.to_dict()  # Refuses settings that cannot be stored.
         folder.check(resume)
@@ -110,8 +76,50 @@ def choose_config(
     return config
 
 
+def preset_for(env: object) -> str | None:
+    """Returns the id whose preset suits `env`. A user's own task has none, even under a well-known id."""
+    if not isinstance(env, str) or ":" in env or Config.for_task(env) == Config():
+        return None
+    entry_point = getattr(gymnasium.registry.get(env), "entry_point", None)
+    is_known = env.startswith("xla/") or (isinstance(entry_point, str) and entry_point.startswith("gymnasium.envs."))
+    return env if is_known else None
+
+
+def stored_with(folder: RunFolder, changes: Mapping[str, Any]) -> Config:
+    """Returns a run's settings with `changes`, which must repeat any code that its environment needs."""
+    stored = folder.stored_config()
+    for key, value in task_settings.named_code(stored.to_dict()).items():
+        if key not in changes:
+            raise RunFolderError(
+                f"The run in {folder.path} names code in its setting {key}. If you trust it, ask for it with "
+                f"--set {shlex.quote(f'{key}={value!r}')}, or {key}= in Python."
+            )
+    return stored.replace(**changes)
+
+
+def _require_objects(config: Config, folder: RunFolder) -> None:
+    """Refuses a setting that is only what config.toml wrote in place of an object or a nameless function."""
+    for key, value in vars(config).items():
+        if found := re.search(r"'(<a [\w.<>]+ object>|[\w.]+:[\w.]*<(lambda|locals)>[\w.<>]*)'", repr(value)):
+            raise ConfigError(
+                f"The run in {folder.path} was given a Python object for {key} ({found[1]}), which config.toml cannot "
+                f"hold. Resume it from Python, and pass the same {key}= again."
+            )
+
+
+def _inherited(source: object) -> dict[str, Any]:
+    """Returns the settings of the network that a run starts from."""
+    if not source or not isinstance(source, str):
+        return {}
+    run_folder.find_export(source)
+    folder = run_folder.run_of(source)
+    values = {key: value for key, value in vars(folder.stored_config()).items() if key in _NETWORK} if folder else {}
+    # Code that a folder names, such as a head, runs only if the user repeats it.
+    return {key: value for key, value in values.items() if not (isinstance(value, str) and re.search("[:<]", value))}
+
+
 def _given_values(config: Config | str | os.PathLike[str] | None) -> dict[str, Any]:
-    """Returns the keys of a file, or the fields of a `Config` that are not at their defaults."""
+    """Returns the keys of a file, or the fields of a `Config` that were not left at their defaults."""
     if config is None:
         return {}
     if isinstance(config, str | os.PathLike):
@@ -120,15 +128,15 @@ def _given_values(config: Config | str | os.PathLike[str] | None) -> dict[str, A
     if not isinstance(config, Config):
         raise ConfigError(f"config must be a Config or the path of a TOML file, but is a {type(config).__name__}.")
     defaults = vars(Config())
-    return {key: value for key, value in vars(config).items() if value != defaults[key]}
+    return {key: value for key, value in vars(config).items() if type(value) is int or value != defaults[key]}
 
 
 def _check_fit(env: object, config: Config, folder: RunFolder) -> None:
     stored = folder.environment()
     if isinstance(env, str) and stored and env.rpartition(":")[2] != stored.rpartition(":")[2]:
         raise ConfigError(f"The run in {folder.path} was trained on the environment {stored}, not {env}.")
-    if found := checkpoints_in(folder.checkpoints):
-        check_same("other settings", read_note(found[-1]).settings, fixed_settings(config), found[-1])
+    if found := notes.checkpoints_in(folder.checkpoints):
+        notes.check_same("other settings", notes.read_note(found[-1]).settings, fixed_settings(config), found[-1])
     elif folder.policy.exists():
         raise RunFolderError(
             f"{folder.path} has no checkpoint to resume from, and starting again would replace its policy. "

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +16,23 @@ from tfq_policies.runs.config import Config
 from tfq_policies.system import atomic
 
 FORMAT_VERSION = 2
+SEED_PREFIX = "seed-"
+
+
+class Score(msgspec.Struct):
+    """The returns of the exported policy, which is from `steps`, on episodes that had no say in choosing it."""
+
+    steps: int
+    mean: float
+    std: float
+    episodes: int
 
 
 class Run(msgspec.Struct):
-    """What `run.json` holds. An environment that was given as an object has no id."""
+    """What `run.json` holds. An environment that was given as an object has no id, and an unfinished run no score."""
 
     environment: str | None
+    score: Score | None = None
     format_version: int = FORMAT_VERSION
 
 
@@ -57,15 +68,14 @@ class RunFolder:
     """The paths of a run. Nothing is created before `begin`."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        if "://" in str(path):
-            raise RunFolderError(f"A run needs a local folder, whose files can be replaced in one step, not {path}.")
-        self.path = Path(path).expanduser()
+        self.path = atomic.local_path(path)
         self.record = self.path / "run.json"
         self.config = self.path / "config.toml"
         self.metrics = self.path / "metrics.jsonl"
         self.tensorboard = self.path / "tensorboard"
         self.checkpoints = self.path / "checkpoints"
         self.policy = self.path / "policy"
+        self.litert = self.path / "policy.tflite"
         self._lock_file = self.path / ".lock"
         self._lock: filelock.BaseFileLock | None = None
 
@@ -76,6 +86,10 @@ class RunFolder:
     def environment(self) -> str | None:
         """Returns the id of the run's environment, if it was given as one."""
         return self._read_record().environment
+
+    def score(self) -> Score | None:
+        """Returns the exported policy's score, if the run has finished and was evaluated."""
+        return self._read_record().score
 
     def stored_config(self) -> Config:
         """Returns the run's settings. Those of an earlier format keep their meaning."""
@@ -102,7 +116,7 @@ class RunFolder:
                 raise RunFolderError(f"{self.path} already holds a run. Resume it (--resume), or choose a new folder.")
             return
         with explained("read", self.path):
-            nearest = next(path for path in (self.path, *self.path.absolute().parents) if path.exists())
+            nearest = next(path for path in (self.path, *self.path.parents) if path.exists())
         if not nearest.is_dir():
             raise RunFolderError(f"{nearest} is a file, so it cannot hold a run.")
         if not os.access(nearest, os.W_OK):
@@ -132,9 +146,12 @@ class RunFolder:
         self.check(is_resumed)
         if is_resumed:
             config.save(self.config)  # The record must never claim a later format than the settings have.
-        with atomic.replacing(self.record) as new:
-            write_record(Run(environment), new)
+        self.write_run(environment)
         config.save(self.config)
+
+    def write_run(self, environment: str | None, score: Score | None = None) -> None:
+        with atomic.replacing(self.record) as new:
+            write_record(Run(environment, score), new)
 
     def close(self) -> None:
         if self._lock is not None:
@@ -143,9 +160,9 @@ class RunFolder:
 
 
 def find_export(path: str | os.PathLike[str]) -> Path:
-    """Returns the export of the run in `path`, or `path` itself if that is an export."""
+    """Returns the export of the run in `path`, or `path` itself if that is an export or a file."""
     folder = RunFolder(path)
-    if not folder.holds_run() and (folder.path / "saved_model.pb").is_file():
+    if os.path.isfile(folder.path) or (not folder.holds_run() and (folder.path / "saved_model.pb").is_file()):
         return folder.path
     if not folder.policy.exists():
         atomic.recover(folder.policy)
@@ -158,12 +175,28 @@ def find_export(path: str | os.PathLike[str]) -> Path:
     )
 
 
+def run_of(path: str | os.PathLike[str]) -> RunFolder | None:
+    """Returns the run in `path`, or the one whose export `path` is."""
+    folder = RunFolder(path)
+    if not folder.holds_run() and folder.path.resolve().name in (folder.policy.name, folder.litert.name):
+        folder = RunFolder(folder.path.resolve().parent)
+    return folder if folder.holds_run() else None
+
+
+def with_seeds(paths: Iterable[Path]) -> list[Path]:
+    """Returns `paths`, with each folder that `train --seeds` wrote replaced by its runs."""
+
+    def runs_in(path: Path) -> list[Path]:
+        seeds = [record.parent for record in path.glob(f"{SEED_PREFIX}*/run.json")]
+        return [path] if RunFolder(path).holds_run() or not seeds else sorted(seeds, key=lambda s: (len(s.name), s))
+
+    return [run for path in paths for run in runs_in(path.expanduser())]
+
+
 def stored_environment(path: str | os.PathLike[str]) -> str:
     """Returns the id of the environment that the run or export in `path` was trained on, if it names no code."""
-    folder = RunFolder(path)
-    if not folder.holds_run() and folder.path.resolve().name == folder.policy.name:
-        folder = RunFolder(folder.path.resolve().parent)
-    env_id = folder.environment() if folder.holds_run() else None
+    folder = run_of(path)
+    env_id = folder.environment() if folder else None
     if env_id is None:
         raise RunFolderError(f"{path} does not name its environment. Give it with --env, or env= in Python.")
     if ":" in env_id:

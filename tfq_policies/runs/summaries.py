@@ -5,13 +5,11 @@ import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import msgspec
 import tensorflow as tf
 
-from tfq_policies.errors import RunFolderError
-from tfq_policies.errors import cause_of
+from tfq_policies.errors import RunFolderError, cause_of
 from tfq_policies.runs import run_folder
-from tfq_policies.runs.metrics import Report
+from tfq_policies.runs.metrics import Report, flattened
 
 
 class EventFile:
@@ -32,11 +30,9 @@ class EventFile:
 
     def add(self, report: Report) -> None:
         event = tf.compat.v1.Event(wall_time=time.time(), step=report.steps)
-        for tag, value in msgspec.to_builtins(report).items():
-            parts = {f"{tag}/{name}": part for name, part in value.items()} if isinstance(value, dict) else {tag: value}
-            for name, number in parts.items():
-                if name != "steps" and number is not None:
-                    event.summary.value.add(tag=name, simple_value=number)
+        for tag, number in flattened(report).items():
+            if tag != "steps":
+                event.summary.value.add(tag=tag, simple_value=number)
         with self._writing():
             self._writer.write(event.SerializeToString())
             self._writer.flush()

@@ -9,7 +9,7 @@ import os
 import shutil
 import sys
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from tfq_policies.errors import RunFolderError
@@ -17,6 +17,23 @@ from tfq_policies.errors import RunFolderError
 _CURRENT_FOLDER = -100  # Linux's AT_FDCWD.
 _EXCHANGE = 2  # Linux's RENAME_EXCHANGE, and macOS's RENAME_SWAP.
 _NEW, _OLD = "new", "old"
+
+
+def local_path(path: str | os.PathLike[str]) -> Path:
+    """Returns `path` with `~` expanded, and absolute, so that it means the same after a change of directory."""
+    if "://" in str(path):
+        raise RunFolderError(f"{path} is not a local path. Only local files can be replaced in one step.")
+    return Path(os.path.expanduser(path)).absolute()
+
+
+def is_free_or(path: Path, is_of_kind: Callable[[bytes], bool]) -> bool:
+    """Says whether `path` is absent, an empty file, or a file whose first bytes are of the kind to be written."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(16)
+    except OSError:
+        return not os.path.exists(path)
+    return not start or is_of_kind(start)
 
 
 @contextlib.contextmanager
@@ -32,17 +49,28 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     Raises:
         RunFolderError: The operating system refused, as on a full disk.
     """
-    target = Path(path).resolve()
+    target = local_path(path).resolve()
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with _workspace(target) as workspace:
             yield workspace / _NEW
             for written in (workspace / _NEW, *(workspace / _NEW).rglob("*")):
-                _flush(written)
+                if not written.is_symlink():
+                    _flush(written)
             _move_into_place(workspace, target)
             _flush(target.parent)
     except OSError as error:
         raise RunFolderError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def keep_others(old: Path, new: Path, own_files: Sequence[str]) -> None:
+    """Copies all but `own_files`, which are patterns, from the folder `old` to the one that will replace it."""
+
+    def own(folder: str, names: list[str]) -> list[str]:
+        return [name for name in names if any(map(Path(folder, name).relative_to(old).full_match, own_files))]
+
+    if old.is_dir():
+        shutil.copytree(old, new, symlinks=True, ignore=own, dirs_exist_ok=True)
 
 
 def recover(path: str | os.PathLike[str]) -> None:

@@ -32,7 +32,19 @@ class BestPolicy(tf.Module):
     def consider(self, mean_return: float, steps: int) -> None:
         """Keeps the policy's present weights unless earlier ones scored more. Of equals, the later has learnt more."""
         if mean_return >= self._return.numpy():
-            _assign([*self._weights, self._return, self._steps], [*self._live(), mean_return, steps])
+            self.keep(steps)
+            self.score(mean_return)
+
+    def keep(self, steps: int) -> None:
+        """Keeps the policy's present weights, which are those of `steps`."""
+        _assign([*self._weights, self._steps], [*self._live(), steps])
+
+    def score(self, mean_return: float) -> None:
+        """Sets the return that later weights must reach."""
+        self._return.assign(mean_return)
+
+    def forget(self) -> None:
+        _assign([self._return, self._steps], [-math.inf, -1])
 
     def load(self) -> None:
         """Gives the policy its best weights, if it has been evaluated."""

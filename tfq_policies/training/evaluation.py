@@ -1,10 +1,7 @@
 """Measures a policy's returns over whole episodes."""
 
-import contextlib
 import dataclasses
 import math
-import numbers
-import os
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -13,9 +10,7 @@ from tfq_policies.environments.base import FIRST, IDLE, LAST, EnvBatch
 from tfq_policies.environments.registry import TENSOR_ENVIRONMENTS
 from tfq_policies.environments.sources import Source, open_batch
 from tfq_policies.environments.tensor.base import TensorEnvironment
-from tfq_policies.errors import ConfigError, EnvironmentFault, SpecError
-from tfq_policies.export.saved_model import load_policy
-from tfq_policies.runs import run_folder
+from tfq_policies.errors import EnvironmentFault
 from tfq_policies.training import policy_runner
 from tfq_policies.training.policy_runner import Policy, PolicyRunner
 
@@ -49,6 +44,13 @@ class Evaluation:
         """The standard deviation of the returns."""
         return float(np.std(self.returns))
 
+    def summary(self) -> str:
+        """Returns the figures in words."""
+        extremes = f"{min(self.returns):g} to {max(self.returns):g}"
+        cut = f"\n{self.cut_short} of them were cut short at {max(self.lengths):,} steps (--max-episode-steps)."
+        spread = f"std {self.std:.2f} ({extremes}), {self.count} episodes"
+        return f"mean return {self.mean:.2f}, {spread}{cut if self.cut_short else ''}"
+
     def __repr__(self) -> str:
         return f"Evaluation(mean={self.mean:g}, std={self.std:g}, count={self.count}, cut_short={self.cut_short})"
 
@@ -61,8 +63,21 @@ def batch_for(policy: Policy, env: Source, episodes: int) -> EnvBatch:
     return open_batch(env, math.ceil(episodes / rounds))
 
 
+def check_step(env_batch: EnvBatch, step: list[np.ndarray], goes_on: np.ndarray) -> None:
+    """Refuses what training would. The episodes of the copies that `goes_on` marks need another action."""
+    if not all(np.isfinite(leaf).all() for leaf in step[3:] if leaf.dtype.kind == "f"):
+        fault = "an observation that is NaN or infinite"
+    elif not np.isfinite(step[1]).all():
+        fault = "a reward that is NaN or infinite"
+    elif (goes_on & ~env_batch.has_legal_action(step)).any():
+        fault = "a mask with no legal action, on a step that does not end the episode"
+    else:
+        return
+    raise EnvironmentFault(f"In evaluation, the environment gave {fault}.")
+
+
 class Evaluator:
-    """Plays the same seeded episodes on each call, with the policy's weights as they are then.
+    """Plays the same seeded episodes on each call with the same `stream`, on the policy's present weights.
 
     The environments play in rounds of one episode each, so short episodes are not favoured.
     """
@@ -71,7 +86,7 @@ class Evaluator:
         self, policy: Policy, env_batch: EnvBatch, episodes: int, seed: int, max_episode_steps: int = MAX_EPISODE_STEPS
     ) -> None:
         self.env_batch = env_batch
-        self._player = PolicyRunner(policy, env_batch)
+        self._runner = PolicyRunner(policy, env_batch)
         self._episodes, self._seed, self._max_episode_steps = episodes, seed, max_episode_steps
 
     def __call__(self, on_step: Callable[[], None] = lambda: None, stream: int = 0, episodes: int = 0) -> Evaluation:
@@ -89,51 +104,16 @@ class Evaluator:
         """Returns the return and length of an episode in each of the first `count` copies, and if it was cut short."""
         size = self.env_batch.size
         returns, lengths, ended = np.zeros(size), np.zeros(size, np.int64), np.arange(size) >= count
-        self._player.start(seed)
+        self._runner.start(seed)
         step = self.env_batch.reset(seed)
         on_step()
         while (playing := ~ended & (lengths < self._max_episode_steps)).any():
-            if not all(np.isfinite(leaf).all() for leaf in step[3:] if leaf.dtype.kind == "f"):
-                raise EnvironmentFault("In evaluation, the environment gave an observation that is NaN or infinite.")
-            step = self.env_batch.step(self._player(step))
+            check_step(self.env_batch, step, playing & (step[0] != IDLE))
+            step = self.env_batch.step(self._runner(step))
             moved = playing & (step[0] != IDLE) & (step[0] != FIRST)
             np.add(returns, step[1], out=returns, where=moved)
             lengths += moved
             ended |= moved & (step[0] == LAST)
             on_step()
-        if not np.isfinite(returns).all():
-            raise EnvironmentFault("In evaluation, the environment gave a reward that is NaN or infinite.")
+        check_step(self.env_batch, step, playing)
         return returns[:count], lengths[:count], ~ended[:count]
-
-
-def evaluate(
-    policy_or_folder: Policy | str | os.PathLike[str],
-    env: Source | None = None,
-    episodes: int = 100,
-    seed: int = 0,
-    *,
-    max_episode_steps: int = MAX_EPISODE_STEPS,
-) -> Evaluation:
-    """Plays so many episodes, and returns their returns, `mean`, `std` and `count`.
-
-    Args:
-        policy_or_folder: A `TFPolicy`, a `PyPolicy`, or the folder of an export or of a run.
-        env: Anything that `train` takes. A run knows its own, if that was an id without a module to import.
-        episodes: How many to play.
-        seed: The same seed gives the same episodes.
-        max_episode_steps: An episode that has not ended by then counts with its return so far.
-    """
-    for name, value, low in (("episodes", episodes, 1), ("seed", seed, 0), ("max_episode_steps", max_episode_steps, 1)):
-        if not isinstance(value, numbers.Integral) or value < low:
-            raise ConfigError(f"{name} must be a whole number, {low} or more, but is {value!r}.")
-    policy = policy_or_folder
-    if isinstance(policy, str | os.PathLike):
-        export = run_folder.find_export(policy)
-        env = run_folder.stored_environment(policy) if env is None else env
-        policy = load_policy(export)
-    if not isinstance(policy, Policy):
-        raise SpecError(f"evaluate needs a TFPolicy, a PyPolicy or a folder, but got a {type(policy).__name__}.")
-    if env is None:
-        raise ConfigError("Give the environment to evaluate the policy on.")
-    with contextlib.closing(batch_for(policy, env, episodes)) as env_batch:
-        return Evaluator(policy, env_batch, episodes, seed, max_episode_steps)()

@@ -13,14 +13,15 @@ from tfq_policies.core import specs
 from tfq_policies.core.specs import ACTION_MASK, Nest
 from tfq_policies.environments.base import IDLE, EnvBatch
 from tfq_policies.errors import SpecError
+from tfq_policies.export.litert import LiteRtPolicy
 from tfq_policies.policies.compiled import CompiledPolicy
 
-Policy = tf_policy.TFPolicy | py_policy.PyPolicy
+Policy = tf_policy.TFPolicy | py_policy.PyPolicy | LiteRtPolicy
 
 
 def takes_batches(policy: Policy) -> bool:
     """Says whether a policy is known to act on any batch. Many a `PyPolicy` takes one time step alone."""
-    return isinstance(policy, tf_policy.TFPolicy | CompiledPolicy)
+    return isinstance(policy, tf_policy.TFPolicy | CompiledPolicy | LiteRtPolicy)
 
 
 def describe(spec: Nest, with_bounds: bool = False) -> str:
@@ -43,6 +44,14 @@ def describe_observation(spec: Nest) -> str:
     return ", ".join(describe(leaf, specs.kind_of(leaf) is specs.Kind.CATEGORICAL) for leaf in leaves)
 
 
+def describe_task(policy: Policy) -> dict[str, str]:
+    """Returns, in words, what a policy observes and does."""
+    return {
+        "the observation": describe_observation(policy.time_step_spec.observation),
+        "the action": describe(policy.action_spec, with_bounds=True),
+    }
+
+
 class PolicyRunner:
     """Maps the flattened time steps of `env_batch` to flattened actions, and keeps the policy's state in between."""
 
@@ -50,13 +59,13 @@ class PolicyRunner:
         self._policy = CompiledPolicy(policy) if isinstance(policy, tf_policy.TFPolicy) else policy
         self._batch_size = env_batch.size if takes_batches(policy) or env_batch.size > 1 else None
         self._read_observation = _observation_reader(policy, env_batch)
-        self._action_specs = tf.nest.flatten(env_batch.action_spec)
+        self._size, self._action_specs = env_batch.size, tf.nest.flatten(env_batch.action_spec)
         self.start(0)
 
     def start(self, seed: int) -> None:
         """Forgets the episodes under way. `seed` serves a stochastic policy of this package."""
         self._state = self._policy.get_initial_state(self._batch_size)
-        self._actions: list[np.ndarray] = []
+        self._actions = [np.zeros([self._size, *spec.shape], spec.dtype.as_numpy_dtype) for spec in self._action_specs]
         self._seed = [seed, 0] if getattr(self._policy, "takes_seed", False) else None
 
     def __call__(self, leaves: list[np.ndarray]) -> list[np.ndarray]:
@@ -92,7 +101,7 @@ def _observation_reader(policy: Policy, env_batch: EnvBatch) -> Callable[[list[n
         and isinstance(wanted, Mapping)
         and not specs.is_masked(wanted)
     ):
-        layout = {**features, ACTION_MASK: mask}  # EnvBatch move a mask that is one entry among several.
+        layout = {**features, ACTION_MASK: mask}  # A batch moves a mask that is one entry among several.
     positions, leaf_specs = tf.nest.flatten(layout), tf.nest.flatten(wanted)
     in_words = describe_observation if specs.Kind.CATEGORICAL in map(specs.kind_of, leaf_specs) else describe
     for what, own, other in (

@@ -1,7 +1,11 @@
 """Q-learning for those who own the loop."""
 
+import copy
+import functools
+import json
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -9,18 +13,24 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.policies import tf_policy
 
+from tfq_policies.core import action_masks, specs
 from tfq_policies.environments import spaces
 from tfq_policies.environments.base import FIRST, LAST
 from tfq_policies.environments.external import ExternalEnv
-from tfq_policies.errors import TfqError
+from tfq_policies.errors import RunFolderError, TfqError
 from tfq_policies.export.saved_model import export_policy
+from tfq_policies.networks.layouts import is_on_combinations
 from tfq_policies.policies.compiled import CompiledPolicy
+from tfq_policies.runs import checkpoints, notes, resuming
 from tfq_policies.runs.config import Config
-from tfq_policies.training import builders, defaults
+from tfq_policies.system import atomic
+from tfq_policies.training import builders, defaults, evaluation, policy_runner, warm_start
 from tfq_policies.training.best_policy import BestPolicy
 from tfq_policies.training.loops import HostStep
 
 Note = dict[str, Any]
+
+_KIND, _COMBINATIONS = "QLearner", "the combinations"
 
 
 class _Parts:
@@ -28,12 +38,24 @@ class _Parts:
 
     def __init__(self, config: Config, external: ExternalEnv) -> None:
         self.external = external
-        config = defaults.for_task(config, external.observation_spec, external.action_spec, 1)
         self.learner = builders.learner(config, external.observation_spec, external.action_spec, 1)
-        parts = (self.learner.collector, self.learner.updater, config.xla)
-        self.step = HostStep(*parts, lambda acted: tf.stack([tf.cast(acted.explored[0], tf.float32), acted.rate]))
         self.best = BestPolicy(self.learner.policy)
         self.greedy = CompiledPolicy(self.learner.policy)
+
+    @functools.cached_property
+    def step(self) -> HostStep:
+        """It reads the clock when it is made, so that must wait until any checkpoint has been loaded."""
+        parts = (self.learner.collector, self.learner.updater, self.learner.config.xla)
+        return HostStep(*parts, lambda acted: tf.stack([tf.cast(acted.explored[0], tf.float32), acted.rate]))
+
+    def note(self) -> notes.Note:
+        """Returns what a checkpoint of these parts says of itself."""
+        task = policy_runner.describe_task(self.learner.policy) | {"the kind": _KIND}
+        mask_spec = specs.split_mask(self.external.observation_spec)[1]
+        if mask_spec is not None and is_on_combinations(mask_spec, self.external.action_spec):
+            task[_COMBINATIONS] = json.dumps(mask_spec.shape.as_list())
+        steps = int(self.learner.counters.steps())
+        return notes.Note(steps, steps, 0.0, 0, task, resuming.fixed_settings(self.learner.config))
 
 
 class QLearner:
@@ -88,9 +110,11 @@ class QLearner:
     def start(self, observation: Any, mask: Any = None) -> tuple[Any, Note]:
         """Begins an episode, and gives up any that is under way."""
         if self._built is None:
-            self._built = _Parts(self.config, ExternalEnv(*self._spaces, observation, mask))
-            self.config = self._built.learner.config
-        time_step = self._built.external.read(observation, mask, None)
+            parts = _Parts(self.config, ExternalEnv(*self._spaces, observation, mask))
+            if self.config.start_from:
+                warm_start.load(parts.learner, self.config.start_from)
+            self._built, self.config = parts, parts.learner.config
+        time_step = self._read(observation, mask, None)
         self._is_in_episode, self._is_learning_episode = False, not self._is_evaluating
         self._evaluation_state = ()
         answer = self._answer(time_step)
@@ -106,10 +130,13 @@ class QLearner:
         self._answer(self._read(observation, mask, (reward, not truncated, truncated)))
         self._is_in_episode = False
 
-    def _read(self, observation: Any, mask: Any, outcome: tuple[float, bool, bool]) -> list[np.ndarray]:
-        if not self._is_in_episode:
+    def _read(self, observation: Any, mask: Any, outcome: tuple[float, bool, bool] | None) -> list[np.ndarray]:
+        if outcome and not self._is_in_episode:
             raise TfqError("No episode is under way: call start() first.")
-        return self._parts.external.read(observation, mask, outcome)
+        time_step = self._parts.external.read(observation, mask, outcome)
+        if self._is_evaluating:  # While it learns, the compiled step makes the same checks.
+            evaluation.check_step(self._parts.external, time_step, time_step[0] != LAST)
+        return time_step
 
     def _answer(self, time_step: list[np.ndarray]) -> tuple[Any, Note]:
         parts = self._parts
@@ -149,6 +176,37 @@ class QLearner:
         with self._parts.best.loaded():
             export_policy(self.policy, path)
 
+    def save_checkpoint(self, path: str | os.PathLike[str]) -> None:
+        """Writes the whole state to a folder: the networks, the optimizer, the replay, the clock and the best model."""
+        path, parts = atomic.local_path(path), self._parts
+        if os.path.exists(path) and not (path.is_dir() and not any(path.iterdir())):
+            _read_note(path)  # Only an earlier checkpoint may be replaced.
+        flags = tf.Variable([parts.external.has_seen_mask, self._is_in_episode and self._is_learning_episode])
+        checkpoints.write(path, parts.note(), {"learner": parts.learner, "best": parts.best, "flags": flags})
+
+    def load_checkpoint(self, path: str | os.PathLike[str]) -> None:
+        """Takes the state that `save_checkpoint` wrote, with the same spaces and settings. A failure changes nothing.
+
+        The episode that was under way may go on with `step`, or be given up with `start`.
+        """
+        note = _read_note(path := atomic.local_path(path))
+        shape = note.task.get(_COMBINATIONS)
+        mask = {action_masks.COMBINATIONS: np.ones(json.loads(shape), bool)} if shape else None
+        parts = _Parts(self.config, ExternalEnv(*self._spaces, copy.deepcopy(self._spaces[0]).sample(), mask))
+        notes.check_same("other spaces", note.task, parts.note().task, path)
+        notes.check_same("other settings", note.settings, parts.note().settings, path)
+        flags = tf.Variable([False, False])
+        checkpoints.read(path, {"learner": parts.learner, "best": parts.best, "flags": flags})
+        parts.external.has_seen_mask, self._is_in_episode = flags.numpy().tolist()
+        self._built, self.config = parts, parts.learner.config
+        self._is_learning_episode, self._evaluation_state = True, ()
+
     def save_parameter_settings(self, path: str | os.PathLike[str]) -> None:
         """Writes the settings as a config file."""
         self.config.save(path)
+
+
+def _read_note(path: Path) -> notes.Note:
+    if not os.path.isfile(path / notes.NOTE_FILE) or (note := notes.read_note(path)).task.get("the kind") != _KIND:
+        raise RunFolderError(f"{path} is not a checkpoint of a QLearner.")
+    return note

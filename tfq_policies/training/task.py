@@ -4,7 +4,7 @@ import abc
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tfq_policies.training import policy_runner
+from tfq_policies.training import migrations, policy_runner
 from tfq_policies.training.evaluation import Evaluation
 from tfq_policies.training.learner import Learner
 from tfq_policies.training.loops import Loop
@@ -24,19 +24,16 @@ class Task(abc.ABC):
         env_id: What `run.json` records as the environment.
         description: What must be the same when the run is resumed, in words.
         state: What a checkpoint holds besides the learner.
-        is_sound_after_fault: Whether a checkpoint may be written after an `EnvironmentFault`.
+        scores_expire: Whether the best weights must be scored again at each evaluation, as against changing opponents.
     """
 
     env_id: str | None = None
     state: Mapping[str, Any] = {}
-    is_sound_after_fault = True
+    scores_expire = False
 
     def __init__(self, learner: Learner, evaluate: Evaluate | None = None) -> None:
         self.learner, self.evaluate = learner, evaluate
-        self.description = {
-            "the observation": policy_runner.describe_observation(learner.policy.time_step_spec.observation),
-            "the action": policy_runner.describe(learner.policy.action_spec, with_bounds=True),
-        }
+        self.description = policy_runner.describe_task(learner.policy)
 
     @abc.abstractmethod
     def start(self, is_resumed: bool) -> Loop:
@@ -45,3 +42,13 @@ class Task(abc.ABC):
     def take_statistics(self) -> dict[str, Any]:
         """Returns the fields of a `Report` that concern the time since the last call."""
         return self.learner.take_statistics()
+
+    def stored_form(self, version: int) -> tuple[Any, Callable[[], None]]:
+        """Returns what to restore the learner of a checkpoint of this format into, and what to call afterwards."""
+        return migrations.stored_form(self.learner, version)
+
+    def after_evaluation(self) -> None:  # noqa: B027
+        """Is called after each periodic evaluation, while the policy has its present weights."""
+
+    def recover(self) -> None:  # noqa: B027
+        """Makes `state` fit to be checkpointed after an `EnvironmentFault`."""

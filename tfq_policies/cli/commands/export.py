@@ -1,6 +1,7 @@
 """The `export` command."""
 
 import enum
+import tempfile
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +9,9 @@ from typer import Option
 
 from tfq_policies.cli import startup
 from tfq_policies.cli.options import Folder
-from tfq_policies.runs import run_folder
+from tfq_policies.errors import ConfigError
+from tfq_policies.runs import notes, run_folder
+from tfq_policies.system import atomic, stderr
 
 
 class Format(enum.StrEnum):
@@ -22,19 +25,25 @@ def export(
     out: Annotated[
         Path | None, Option(metavar="PATH", help="Where to write; by default DIR/policy or DIR/policy.tflite.")
     ] = None,
+    latest: Annotated[bool, Option("--latest", help="Take the newest checkpoint's weights. It needs --out.")] = False,
 ) -> None:
-    """Copy the run's best policy, or convert it for LiteRT."""
+    """Copy the run's policy, or convert it for LiteRT."""
     source = run_folder.find_export(folder)
+    if latest and not out:
+        raise ConfigError("--latest needs --out, since the run keeps its own choice of policy.")
+    weights = notes.latest_weights(run_folder.RunFolder(folder)) if latest else None
+    default = source.resolve().with_name(f"{source.resolve().name}.tflite") if kind is Format.TFLITE else source
+    out = atomic.local_path(out or default)
     startup.load_libraries()
-    if kind is Format.TFLITE:
+    from tfq_policies.export.saved_model import copy_export
+
+    if kind is Format.SAVED_MODEL:
+        copy_export(source, out, weights)
+    else:
         from tfq_policies.export.tflite import export_tflite
 
-        out = out or source.resolve().with_name(f"{source.resolve().name}.tflite")
-        with startup.held_back_stderr():  # The converter narrates its work.
+        with tempfile.TemporaryDirectory() as scratch, stderr.held_back():  # The converter narrates its work.
+            if latest:
+                copy_export(source, source := Path(scratch, "policy"), weights)
             export_tflite(source, out)
-    else:
-        from tfq_policies.export.saved_model import copy_export
-
-        out = out or source
-        copy_export(source, out)
     print(f"The policy is in {out}")

@@ -21,7 +21,7 @@ def play(
     export, env = run_folder.find_export(folder), env or run_folder.stored_environment(folder)
     startup.load_libraries()
     from tfq_policies.cli import terminal_game
-    from tfq_policies.export.saved_model import load_policy
+    from tfq_policies.export.serving import load_policy
 
     if ":" in env:
         startup.allow_local_modules()

@@ -1,0 +1,110 @@
+"""Loads an export for serving. This module imports TensorFlow only to load a SavedModel."""
+
+import abc
+import math
+import os
+import secrets
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfq_policies.errors import SpecError
+from tfq_policies.export.interface import ACTION_MASK, OBSERVATION, SEED, Interface
+from tfq_policies.system import atomic
+
+
+class Decision(NamedTuple):
+    """What `act` returns.
+
+    Attributes:
+        q_values: An array, or for a nested action a dict of them by their names in the signature.
+        state: What to pass to the episode's next call. It is `()` for a policy that has no memory.
+    """
+
+    action: Any
+    q_values: Any
+    state: Any
+
+
+class ServedPolicy(abc.ABC):
+    """An export that checks its inputs. Any number of threads may share one."""
+
+    interface: Interface
+
+    @property
+    def takes_mask(self) -> bool:
+        return any(leaf.name.startswith(ACTION_MASK) for leaf in self.interface.observations)
+
+    @abc.abstractmethod
+    def _run(self, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Calls the signature on a batch."""
+
+    def act(
+        self, observation: Any, action_mask: Any = None, state: Any = (), seed: Sequence[int] | None = None
+    ) -> Decision:
+        """Chooses the action for one observation, or for a batch of them.
+
+        Args:
+            observation: As the environment gives it.
+            action_mask: Non-zero for each legal action, unless the observation holds it.
+            state: The last decision's state. Leave it out at the start of an episode.
+            seed: Two integers, which make a stochastic policy repeat its choice.
+
+        Raises:
+            SpecError: An input is missing, has the wrong shape, is not finite, or is an unknown category.
+        """
+        observation, first = self._joined(observation, action_mask), self.interface.observations[0]
+        shape = first.array(observation).shape
+        return self._decide_rows(observation, shape[:1] if len(shape) > len(first.shape) else (), state, seed)
+
+    def _joined(self, observation: Any, mask: Any) -> Any:
+        """Returns the observation with its mask where the policy's spec has it."""
+        keys = {leaf.path[0] for leaf in self.interface.observations if leaf.path}
+        entries = dict(observation) if isinstance(observation, Mapping) else {}
+        if ACTION_MASK not in keys:
+            if mask is not None:
+                raise SpecError("This policy takes no separate action_mask, so it could not obey one.")
+            return observation
+        own_mask = entries.pop(ACTION_MASK, None)
+        if mask is None and own_mask is None:
+            raise SpecError("This policy was trained with an action_mask, and needs one.")
+        if keys == {OBSERVATION, ACTION_MASK} and (own_mask is None or set(entries) != {OBSERVATION}):
+            entries = {OBSERVATION: entries or observation}
+        return entries | {ACTION_MASK: own_mask if mask is None else mask}
+
+    def _decide_rows(self, observation: Any, outer: tuple[int, ...], state: Any, seed: Any = None) -> Decision:
+        interface, rows = self.interface, math.prod(outer)
+        state = state or self._zero_state(outer)
+        sources = ((interface.observations, observation), (interface.states, state))
+        inputs = {
+            leaf.name: leaf.read(nest, outer).reshape(rows, *leaf.shape) for leaves, nest in sources for leaf in leaves
+        }
+        if interface.is_stochastic:
+            inputs[SEED] = np.array([secrets.randbits(63), 0] if seed is None else seed, np.int64)
+        outputs = {name: array.reshape(outer + array.shape[1:])[()] for name, array in self._run(inputs).items()}
+        q_values = {name: array for name, array in outputs.items() if name.startswith("q_values")}
+        state = {leaf.name: outputs[leaf.name] for leaf in interface.states}
+        return Decision(interface.action(outputs), q_values.get("q_values", q_values), state or ())
+
+    def _zero_state(self, outer: tuple[int, ...]) -> Any:
+        return {leaf.name: np.zeros(outer + leaf.shape, leaf.dtype) for leaf in self.interface.states} or ()
+
+
+def load_policy(path: str | os.PathLike[str]) -> Any:
+    """Opens an exported folder or a LiteRT file, and imports no code that it names. A file needs no TensorFlow.
+
+    The policy has `act(observation, action_mask)`, and the `action` and `get_initial_state` of a `PyPolicy`.
+    It checks its inputs, and threads may share it.
+
+    Raises:
+        RunFolderError: The export is missing, damaged or of an unknown format version.
+    """
+    path = atomic.local_path(path)
+    if os.path.isfile(path) or (path.suffix == ".tflite" and not os.path.isdir(path)):
+        from tfq_policies.export.litert import LiteRtPolicy
+
+        return LiteRtPolicy(path)
+    from tfq_policies.export.saved_policy import SavedPolicy
+
+    return SavedPolicy(path)
