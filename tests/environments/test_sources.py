@@ -1,8 +1,8 @@
 """Every kind of source gives the same transitions, and one that cannot is refused."""
 
 import functools
-import subprocess
-import sys
+import multiprocessing
+from unittest import mock
 
 import gymnasium
 import numpy as np
@@ -10,9 +10,10 @@ import tensorflow as tf
 from absl.testing import parameterized
 from gymnasium import wrappers
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorWrapper
-from tf_agents.environments import BatchedPyEnvironment, TFPyEnvironment
+from tf_agents.environments import BatchedPyEnvironment, ParallelPyEnvironment, TFPyEnvironment
 from tf_agents.environments.atari_wrappers import AtariTimeLimit
 from tf_agents.specs import BoundedTensorSpec
+from tf_agents.system.default import multiprocessing_core
 from tf_agents.trajectories import time_step
 
 from tests import modes
@@ -85,21 +86,6 @@ SOURCES = {
     "tf_agents_batch": lambda: TFPyEnvironment(BatchedPyEnvironment([from_gymnasium(Walk()) for _ in range(2)], False)),
     "tensor": TensorWalk,
 }
-FORKSERVER = """
-import functools, multiprocessing, unittest
-from gymnasium.vector import AsyncVectorEnv
-from tf_agents.environments import ParallelPyEnvironment
-from tf_agents.system import multiprocessing as tf_agents_multiprocessing
-from tests.environments.fakes import Counter, PyCounter, check_counters
-from tfq_policies.environments.sources import open_batch
-
-multiprocessing.set_start_method("forkserver")
-multiprocessing.set_forkserver_preload(["tests.environments.fakes"])
-tf_agents_multiprocessing.enable_interactive_mode()
-for env in AsyncVectorEnv([functools.partial(Counter, 2, "info")] * 2), ParallelPyEnvironment([PyCounter] * 2):
-    check_counters(unittest.TestCase(), open_batch(env, seed=0), [2, 2], masked=True)
-    env.close()
-"""
 
 
 class SameTransitionsTest(modes.TestCase):
@@ -135,8 +121,12 @@ class SameTransitionsTest(modes.TestCase):
 
 class ProtocolTest(modes.TestCase):
     def test_workers_start_under_forkserver(self):
-        done = subprocess.run([sys.executable, "-c", FORKSERVER], capture_output=True, text=True, timeout=300)
-        self.assertEqual(done.returncode, 0, done.stderr)
+        multiprocessing.set_forkserver_preload(["tests.environments.fakes"])  # Imports TensorFlow once for all.
+        self.enterContext(mock.patch.object(multiprocessing_core, "initialized", lambda: True))
+        self.assertEqual(multiprocessing.get_start_method(), "forkserver")
+        for env in AsyncVectorEnv([lambda: Counter(2, "info")] * 2), ParallelPyEnvironment([PyCounter] * 2):
+            self.addCleanup(env.close)
+            check_counters(self, open_batch(env, seed=0), [2, 2], masked=True)
 
     @parameterized.parameters(False, True)
     def test_a_game_goes_on_after_a_lost_life(self, is_batched):

@@ -120,7 +120,9 @@ class SerialBatch(GymnasiumBatch):
                 step_types[index], ended[index], terminated = FIRST, False, False
             else:
                 observation, reward, terminated, truncated, info = env.step(build_action(actions, index))
-                rewards[index] = reward if isinstance(reward, (float, int)) else _check_reward(reward)
+                rewards[index] = (
+                    reward if isinstance(reward, (float, int, np.floating, np.integer)) else _check_reward(reward)
+                )
                 if terminated or truncated:
                     step_types[index], discounts[index], ended[index] = LAST, not terminated, True
             self._infos[index] = info

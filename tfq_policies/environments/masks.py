@@ -55,7 +55,9 @@ class MaskReader:
     def read(self, mask: Any) -> list[np.ndarray]:
         """Returns new arrays, in `tf.nest` order."""
         try:
-            if type(mask) is not np.ndarray or mask.dtype.hasobject:
+            if type(mask) is list and mask and type(mask[0]) in (bool, int):
+                mask = np.array(mask)  # The commonest form after an array, which need not pay for the general case.
+            elif type(mask) is not np.ndarray or mask.dtype.hasobject:
                 mask = _arrays(mask)
             if type(mask) is np.ndarray and mask.shape == self._plain_shape:
                 return [action_masks.flags(mask)]

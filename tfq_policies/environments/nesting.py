@@ -61,7 +61,7 @@ def refuse_running_statistics(env: Any) -> None:
             )
         if is_running:
             raise EnvironmentFault(
-                f"The environment is wrapped in {name}, whose statistics would be missing from evaluations, checkpoints "
+                f"The environment is wrapped in {name}, whose statistics would be missing from evaluations "
                 "and the export. Remove it: training normalises observations and rewards itself, and exports what "
                 f"it has measured. To keep statistics of your own, set its {flag} to False."
             )

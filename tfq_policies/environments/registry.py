@@ -2,7 +2,7 @@
 
 import difflib
 import functools
-import importlib
+import importlib.util
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -15,7 +15,7 @@ from tfq_policies.environments.tensor.beacon import Beacon, BeaconAlternatives
 from tfq_policies.environments.tensor.classic_control import Acrobot, CartPole, MountainCar
 from tfq_policies.environments.tensor.minatar import Breakout
 from tfq_policies.environments.tensor.taxi import Taxi
-from tfq_policies.errors import EnvironmentFault
+from tfq_policies.errors import EnvironmentFault, MissingLibrary
 
 TENSOR_PREFIX = "xla/"
 TENSOR_ENVIRONMENTS: dict[str, type[TensorEnvironment]] = {
@@ -55,7 +55,10 @@ def make(
 def find(env_id: str) -> str:
     """Imports the module that registers a Gymnasium id or `module:Id`, and returns the id alone."""
     module, _, name = env_id.rpartition(":")
-    module = module or next((package for prefix, package in _PACKAGES.items() if name.startswith(prefix)), "")
+    if not module and not _is_registered(name):
+        module = next((package for prefix, package in _PACKAGES.items() if name.startswith(prefix)), "")
+        if module and not importlib.util.find_spec(module):
+            raise MissingLibrary(f"{name} needs a library that is not installed. Run: pip install {module}")
     if module:
         guarded(f"to import {module!r}", importlib.import_module, module)
     if not _is_registered(name):

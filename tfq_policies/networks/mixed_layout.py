@@ -124,8 +124,8 @@ class AlternativesLayout(MixedLayout):
         if not is_scalar or specs.value_counts(action_spec) != sum(self._sizes):
             shapes = {name: table.shape(name) for name in table.names}
             raise SpecError(
-                f"The table's entries {shapes} need a scalar action of {sum(self._sizes)} values, or a dict with an entry for "
-                f"each, but the action is {action_spec}."
+                f"The table's entries {shapes} need a scalar action of {sum(self._sizes)} values, or a dict with an "
+                f"entry for each, but the action is {action_spec}."
             )
         self.shift, self._dtype = int(action_spec.minimum), action_spec.dtype
 

@@ -12,6 +12,7 @@ from tfq_policies.core.specs import ACTION_MASK
 from tfq_policies.environments import registry, sources
 from tfq_policies.environments.atari import AtariGame
 from tfq_policies.environments.base import guarded
+from tfq_policies.environments.games import sources as games
 from tfq_policies.environments.sources import Source
 from tfq_policies.environments.tensor.base import TensorEnvironment
 from tfq_policies.errors import ConfigError
@@ -75,7 +76,7 @@ def _wrapper(entry: Any) -> Callable[[Any], Any]:
             wrapped = wrap(env, **arguments)
         except Exception as error:
             raise ConfigError(f"The wrapper {name!r} failed: {type(error).__name__}: {error}") from error
-        if not isinstance(wrapped, sources.Instance):
+        if not (isinstance(wrapped, sources.Instance) or games.is_game(wrapped)):
             raise ConfigError(f"The wrapper {name!r} must return an environment, but gave {wrapped!r}.")
         return wrapped
 
