@@ -8,7 +8,7 @@ import traceback
 
 import typer
 
-from tfq_policies.cli.commands import evaluate, export, plot, train
+from tfq_policies.cli.commands import evaluate, export, play, plot, train
 from tfq_policies.errors import EnvironmentFault, TfqError
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ app = typer.Typer(
 )
 app.command()(train.train)
 app.command()(evaluate.evaluate)
+app.command()(play.play)
 app.command()(export.export)
 app.command()(plot.plot)
 

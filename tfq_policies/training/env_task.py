@@ -10,14 +10,16 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfq_policies.environments.games.batches import GameBatch
 from tfq_policies.environments.sources import EnvBatch, Source, can_copy, open_batch
 from tfq_policies.runs.config import Config
-from tfq_policies.training import builders, defaults, evaluation, tasks
+from tfq_policies.training import builders, defaults, evaluation, game_defaults, tasks
 from tfq_policies.training.evaluation import Evaluation, Evaluator
 from tfq_policies.training.info_means import InfoMeans
 from tfq_policies.training.learner import Learner
 from tfq_policies.training.loops import HostLoop, Loop, loop_for
 from tfq_policies.training.overview import overview
+from tfq_policies.training.self_play import SelfPlayEvaluator
 from tfq_policies.training.snapshots import Snapshots
 from tfq_policies.training.task import Evaluate, Task
 
@@ -33,8 +35,12 @@ class EnvTask(Task):
         self, env: Source, config: Config, stack: contextlib.ExitStack, make_loop: MakeLoop = loop_for
     ) -> None:
         source = tasks.training_source(env, config)
-        config = defaults.before_opening(config, source)
-        self.env_batch = batch = open_batch(source, config.num_envs, config.seed)
+        given, config = config, defaults.before_opening(config, source)
+        batch = open_batch(source, config.num_envs, config.seed)
+        if isinstance(batch, GameBatch):
+            config = game_defaults.for_game(given, batch)
+            batch = batch.resized(config.num_envs, config.seed)
+        self.env_batch = batch
         stack.callback(batch.close)
         super().__init__(builders.learner(config, batch.observation_spec, batch.action_spec, self.num_envs))
         self._make_loop, self.info_means = make_loop, InfoMeans(batch)
@@ -67,6 +73,11 @@ class EnvTask(Task):
             # Asking for two exposes a function that hands out the training's environment again.
             batch = evaluation.batch_for(policy, source, max(config.eval_episodes, 2))
             stack.callback(batch.close)
+        if isinstance(batch, GameBatch):
+            matches = SelfPlayEvaluator(self.learner, batch, stack)
+            self.state, self.scores_expire = {"snapshots": matches.snapshots}, True
+            self.after_evaluation = matches.take_snapshot  # type: ignore[method-assign]
+            return matches
         evaluator = Evaluator(policy, batch, config.eval_episodes, config.seed, config.eval_max_episode_steps)
 
         def evaluate(stream: int, episodes: int, on_step: Callable[[], None]) -> Evaluation:

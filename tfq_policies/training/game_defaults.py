@@ -1,16 +1,21 @@
 """Gives a turn-based game the settings that suit it, wherever the user has left one alone."""
 
+import contextlib
+
 import numpy as np
 import tensorflow as tf
 
 from tfq_policies.core import specs
 from tfq_policies.core.specs import Nest
-from tfq_policies.environments.games.batches import GameBatch, batch_to_learn_from
+from tfq_policies.environments.games.batches import GameBatch
+from tfq_policies.environments.games.sources import is_game_id
 from tfq_policies.environments.games.traits import Traits
+from tfq_policies.environments.sources import open_batch
 from tfq_policies.errors import ConfigError
 from tfq_policies.networks import features
 from tfq_policies.runs.config import Config
 from tfq_policies.runs.settings import Default
+from tfq_policies.training import tasks
 from tfq_policies.training.defaults import filled
 
 # In `Traits.complexity`, tic-tac-toe has 12, dots and boxes on 2 by 2 has 20, and Connect Four has 41.
@@ -22,8 +27,16 @@ _BOARD_CONVOLUTIONS = ((64, 4, 1),)
 _SMALLEST_BOARD_SIDE = 5
 
 
-def for_game(config: Config, batch: GameBatch) -> tuple[Config, GameBatch]:
-    """Returns the settings for the game of `batch`, and as many copies of it as they ask for."""
+def for_id(config: Config, env_id: str) -> Config:
+    """Returns the settings that a run on `env_id` will have if that is a game, and otherwise `config`."""
+    if not (is_game_id(env_id) or ":" in env_id):
+        return config
+    with contextlib.closing(open_batch(tasks.training_source(env_id, config))) as batch:
+        return for_game(config, batch) if isinstance(batch, GameBatch) else config
+
+
+def for_game(config: Config, batch: GameBatch) -> Config:
+    """Returns the settings for the game of `batch`."""
     traits = batch.traits
     if traits.negamax and (config.lstm_size or config.frame_stack > 1 or config.novelty not in ("auto", 0)):
         raise ConfigError(
@@ -31,11 +44,7 @@ def for_game(config: Config, batch: GameBatch) -> tuple[Config, GameBatch]:
             "frame_stack or novelty."
         )
     config = _with_lengths(config, traits)
-    config = _with_learning(_with_network(config, traits, batch.observation_spec), traits)
-    if config.num_envs != len(batch.games):
-        batch.close()
-        batch = batch_to_learn_from(batch.make_game, config.num_envs, traits, config.seed)
-    return config, batch
+    return _with_learning(_with_network(config, traits, batch.observation_spec), traits)
 
 
 def _chosen(config: Config, **values: int) -> Config:

@@ -18,11 +18,12 @@ def play(
     seed: Annotated[int | None, Option(min=0, metavar="S", help="The same seed gives the same deal.")] = None,
 ) -> None:
     """Play a turn-based game against the exported policy, in the terminal."""
-    export, env = run_folder.find_export(folder), env or run_folder.stored_environment(folder)
+    run_folder.find_export(folder)
     startup.load_libraries()
     from tfq_policies.cli import terminal_game
-    from tfq_policies.export.serving import load_policy
+    from tfq_policies.training import evaluate, tasks
 
-    if ":" in env:
+    if env and ":" in env:
         startup.allow_local_modules()
-    terminal_game.play(load_policy(export), env, seat, seed)
+    policy, source, config = evaluate.subject(folder, env, {})
+    terminal_game.play(policy, tasks.evaluation_source(source, config), seat, seed)

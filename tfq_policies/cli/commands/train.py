@@ -58,12 +58,13 @@ def train(
     chosen = resuming.choose_config(env, config, overrides, folder if out or not resume else None, resume)
     doing = "Resuming" if folder.holds_run() else "There is no run to resume. Training" if resume else "Training"
     has_preset = not (config or folder.holds_run()) and resuming.preset_for(env)
-    console.print(f"{doing} {env} for {chosen.steps:,} steps in {folder.path}" + ", on its preset" * bool(has_preset))
     startup.import_libraries()
     from tfq_policies.cli import threads
-    from tfq_policies.training import job
+    from tfq_policies.training import game_defaults, job
 
     startup.allow_local_modules()
+    chosen = chosen if is_in_cluster else game_defaults.for_id(chosen, env)
+    console.print(f"{doing} {env} for {chosen.steps:,} steps in {folder.path}" + ", on its preset" * bool(has_preset))
     startup.load_libraries(plan.connect if plan and is_in_cluster else threads.setup_for(env, chosen))
     display = ProgressDisplay(console, chosen.steps)
     try:

@@ -3,7 +3,7 @@
 import math
 import random
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from tfq_policies.errors import EnvironmentFault
 class GameBatch(EnvBatch):
     """`count` games from `make_game`. This is what the two kinds of row share."""
 
+    mask_source = "the game's legal moves"
+
     def __init__(self, make_game: Callable[[], Game], count: int, traits: Traits, seed: int | None) -> None:
         self.games = games = [make_game() for _ in range(count)]
         self.make_game, self.traits, self.seats = make_game, traits, games[0].seats
@@ -27,6 +29,11 @@ class GameBatch(EnvBatch):
         # A row that has nothing new to show keeps its last view, so each starts with a possible one.
         self._views = [np.repeat(leaf[None], size, axis=0) for leaf in self._read(games[0], games[0].mover)]
         self._seeds = random.Random()
+
+    def resized(self, count: int, seed: int | None) -> Self:
+        """Closes these games, and returns `count` others."""
+        self.close()
+        return type(self)(self.make_game, count, self.traits, seed)
 
     def _rows_of_a_game(self) -> int:
         return 1
@@ -152,8 +159,3 @@ class SeatBatch(GameBatch):
         rewards = np.where((step_types == MID) | (step_types == LAST), returns - self._reported, 0)
         self._reported = np.where(step_types == IDLE, self._reported, returns)
         return self._time_step(step_types, rewards, discounts)
-
-
-def batch_to_learn_from(make_game: Callable[[], Game], count: int, traits: Traits, seed: int | None) -> GameBatch:
-    """Returns `count` games, with the kind of row that suits them."""
-    return (NegamaxBatch if traits.negamax else SeatBatch)(make_game, count, traits, seed)

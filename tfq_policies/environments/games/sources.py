@@ -9,7 +9,7 @@ from typing import Any
 
 from tfq_policies.environments.base import guarded
 from tfq_policies.environments.games.base import Game
-from tfq_policies.environments.games.batches import GameBatch, batch_to_learn_from
+from tfq_policies.environments.games.batches import GameBatch, NegamaxBatch, SeatBatch
 from tfq_policies.environments.games.traits import probe
 from tfq_policies.errors import EnvironmentFault, MissingLibrary
 
@@ -60,4 +60,4 @@ def open_batch(first: Any, make_another: Callable[[], Any] | None, count: int, s
 
     with contextlib.closing(guarded("to start", adapt, first) if make_another else make_game()) as game:
         traits = guarded("in random play", probe, game)
-    return batch_to_learn_from(make_game, count, traits, seed)
+    return (NegamaxBatch if traits.negamax else SeatBatch)(make_game, count, traits, seed)
