@@ -47,7 +47,9 @@ from .policies.q_policy import QPolicy as QPolicy
 from .replay.prioritized import PrioritizedReplayBuffer as PrioritizedReplayBuffer
 from .replay.uniform import UniformReplayBuffer as UniformReplayBuffer
 from .runs.config import Config as Config
+from .training.estimate import estimate as estimate
 from .training.evaluate import evaluate as evaluate
+from .training.fit import fit as fit
 from .training.job import train as train
 from .training.q_learner import QLearner as QLearner
 from .xla.one_thread import use_one_thread as use_one_thread

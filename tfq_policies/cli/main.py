@@ -8,7 +8,7 @@ import traceback
 
 import typer
 
-from tfq_policies.cli.commands import evaluate, export, play, plot, train
+from tfq_policies.cli.commands import estimate, evaluate, export, fit, play, plot, train
 from tfq_policies.errors import EnvironmentFault, TfqError
 
 app = typer.Typer(
@@ -22,6 +22,8 @@ app = typer.Typer(
 app.command()(train.train)
 app.command()(evaluate.evaluate)
 app.command()(play.play)
+app.command()(fit.fit)
+app.command()(estimate.estimate)
 app.command()(export.export)
 app.command()(plot.plot)
 

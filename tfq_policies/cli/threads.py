@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
+from tfq_policies.core.specs import Nest
 from tfq_policies.environments.registry import TENSOR_ENVIRONMENTS
 from tfq_policies.environments.sources import open_batch
 from tfq_policies.errors import ConfigError
@@ -28,21 +29,32 @@ def suits_one_thread(env: str, config: Config) -> bool:
     else:
         with contextlib.closing(open_batch(env)) as env_batch:
             observation_spec = env_batch.observation_spec
+    return _is_small(observation_spec, config, env in TENSOR_ENVIRONMENTS)
+
+
+def _is_small(observation_spec: Nest, config: Config, stays_in_xla: bool = False) -> bool:
     config = defaults.for_task(config, observation_spec, None, 1)
     features = config.frame_stack * sum(leaf.shape.num_elements() for leaf in tf.nest.flatten(observation_spec))
     widths = [features, *config.hidden, 4 * config.lstm_size]
     rows = config.batch_size * (config.sequence_length if config.lstm_size else 1)
     products = [rows * inner * outer for inner, outer in itertools.pairwise(widths)]
-    if env in TENSOR_ENVIRONMENTS and max(products) > LARGEST_SMALL:
+    if stays_in_xla and max(products) > LARGEST_SMALL:
         return False  # A loop that never returns to Python keeps the other thread awake.
     return sum(products) <= _MOST_FOR_ONE_THREAD and not builders.convolutions(config, observation_spec)
 
 
 def setup_for(env: str, config: Config) -> Callable[[], None] | None:
     """Returns what to call before TensorFlow's first operation, unless the user has asked for more threads."""
-    if os.environ.get("TF_NUM_INTRAOP_THREADS", "1") != "1" or not suits_one_thread(env, config):
-        return None
-    return _try_one_thread
+    return _try_one_thread if _is_left_to_us() and suits_one_thread(env, config) else None
+
+
+def setup_for_spec(observation_spec: Nest, config: Config) -> Callable[[], None] | None:
+    """Is `setup_for`, for a run that has no environment."""
+    return _try_one_thread if _is_left_to_us() and not config.network and _is_small(observation_spec, config) else None
+
+
+def _is_left_to_us() -> bool:
+    return os.environ.get("TF_NUM_INTRAOP_THREADS", "1") == "1"
 
 
 def _try_one_thread() -> None:

@@ -99,6 +99,10 @@ class Config:
     priority_epsilon: float = setting(1e-6, "Added to each absolute TD error.", 0, 1)
 
     start_from: str = setting("", "A run or an export whose weights this run begins with.")
+    data: str = setting("", "A log that `train` puts in the replay before it plays.")
+    penalty: float | Literal["auto", "clone"] = setting(
+        "auto", "The weight of `fit`'s conservative penalty; `clone` for behaviour cloning.", 0
+    )
     eval_steps: int | Literal["auto"] = setting(
         "auto", "Steps between evaluations; 0 for none. `auto` is 10,000, or more if episodes are long.", 0
     )
@@ -113,6 +117,8 @@ class Config:
         return super().__new__(cls)
 
     def __post_init__(self) -> None:
+        if isinstance(self.data, os.PathLike):
+            object.__setattr__(self, "data", os.fspath(self.data))
         for field in dataclasses.fields(self):
             object.__setattr__(self, field.name, settings.checked(field, getattr(self, field.name)))
         for name in ("wrappers", "eval_wrappers", "observation_keys", "drop_observation_keys"):

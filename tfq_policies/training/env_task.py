@@ -13,7 +13,7 @@ import tensorflow as tf
 from tfq_policies.environments.games.batches import GameBatch
 from tfq_policies.environments.sources import EnvBatch, Source, can_copy, open_batch
 from tfq_policies.runs.config import Config
-from tfq_policies.training import builders, defaults, evaluation, game_defaults, tasks
+from tfq_policies.training import builders, defaults, evaluation, game_defaults, log_replay, tasks
 from tfq_policies.training.evaluation import Evaluation, Evaluator
 from tfq_policies.training.info_means import InfoMeans
 from tfq_policies.training.learner import Learner
@@ -35,6 +35,8 @@ class EnvTask(Task):
         self, env: Source, config: Config, stack: contextlib.ExitStack, make_loop: MakeLoop = loop_for
     ) -> None:
         source = tasks.training_source(env, config)
+        self._prefill = log_replay.Prefill(config.data)
+        config = self._prefill.with_room(config)
         given, config = config, defaults.before_opening(config, source)
         batch = open_batch(source, config.num_envs, config.seed)
         if isinstance(batch, GameBatch):
@@ -89,6 +91,8 @@ class EnvTask(Task):
         return evaluate
 
     def start(self, is_resumed: bool) -> Loop:
+        if not is_resumed:
+            self._prefill.fill(self.learner)
         self._loop = self._make_loop(self.learner, typing.cast(EnvBatch, self.info_means))
         if is_resumed:
             self._start_new_episodes()

@@ -5,12 +5,14 @@ import numbers
 import os
 from typing import Any
 
+from tfq_policies.data.recording import Recorder
 from tfq_policies.environments.games.batches import GameBatch
 from tfq_policies.environments.sources import Source, can_copy
 from tfq_policies.errors import ConfigError, SpecError
 from tfq_policies.export.serving import load_policy
 from tfq_policies.runs import resuming, run_folder
 from tfq_policies.runs.config import Config
+from tfq_policies.system import atomic
 from tfq_policies.training import self_play, tasks
 from tfq_policies.training.evaluation import Evaluation, Evaluator, batch_for
 from tfq_policies.training.policy_runner import Policy
@@ -27,6 +29,7 @@ def evaluate(
     *,
     max_episode_steps: int | None = None,
     opponent: self_play.Opponent | None = None,
+    record: str | os.PathLike[str] | None = None,
     **settings: Any,
 ) -> Evaluation:
     """Plays so many episodes, and returns their returns, `mean`, `std` and `count`.
@@ -39,6 +42,7 @@ def evaluate(
         max_episode_steps: An episode that has not ended by then counts with its return so far. By default it is
             the setting `eval_max_episode_steps`.
         opponent: For a game: `random`, `self`, `mcts:N` with N simulations, a policy or a run.
+        record: A `.npz`, `.csv` or `.parquet` file, to which the episodes are written as a log for `fit`.
         **settings: Those that describe the environment, such as `env_args`. They override a run's own.
     """
     policy, env, config = subject(policy_or_folder, env, settings)
@@ -49,10 +53,16 @@ def evaluate(
             raise ConfigError(f"{name} must be a whole number, {low} or more, but is {value!r}.")
     with contextlib.closing(batch_for(policy, tasks.evaluation_source(env, config), episodes)) as env_batch:
         if isinstance(env_batch, GameBatch):
+            if record:
+                raise ConfigError("A log has one player, so a game cannot be recorded.")
             return self_play.match(policy, env_batch, opponent, episodes, seed, max_episode_steps)
         if opponent is not None:
             raise ConfigError("An opponent is for a turn-based game of PettingZoo or OpenSpiel.")
-        return Evaluator(policy, env_batch, episodes, seed, max_episode_steps)(stream=STREAM)
+        recorder: Any = record and Recorder(env_batch, atomic.local_path(record))
+        result = Evaluator(policy, recorder or env_batch, episodes, seed, max_episode_steps)(stream=STREAM)
+        if recorder:
+            recorder.write(result.lengths)
+        return result
 
 
 def subject(policy: Any, env: Source | None, settings: dict[str, Any]) -> tuple[Policy, Source, Config]:

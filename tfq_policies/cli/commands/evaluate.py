@@ -35,6 +35,9 @@ def evaluate(
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
     gif: Annotated[Path | None, Option(metavar="FILE", dir_okay=False, help="Also record an episode.")] = None,
+    record: Annotated[
+        Path | None, Option(metavar="FILE", dir_okay=False, help="Write the episodes as a log: .npz, .csv or .parquet.")
+    ] = None,
 ) -> None:
     """Play exported policies. Print each one's mean return and spread, and the interquartile mean of several."""
     overrides = dict(map(settings.parse_assignment, assignments or ()))
@@ -44,8 +47,8 @@ def evaluate(
     env_ids = [env or run_folder.stored_environment(folder) for folder in folders]
     if len(set(env_ids)) > 1:
         raise ConfigError(f"The runs are on different environments: {', '.join(sorted(set(env_ids)))}. Give --env.")
-    if gif and len(folders) > 1:
-        raise ConfigError("--gif records one run. Give only one.")
+    if (gif or record) and len(folders) > 1:
+        raise ConfigError(f"{'--gif' if gif else '--record'} records one run. Give only one.")
     # Whatever the environment prints must stay out of the JSON.
     with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
         startup.load_libraries()
@@ -60,7 +63,7 @@ def evaluate(
             from tfq_policies.cli import recording
 
             recording.record(folders[0], env, overrides, seed, max_episode_steps, gif)
-        options = {"max_episode_steps": max_episode_steps, "opponent": opponent, **overrides}
+        options = {"max_episode_steps": max_episode_steps, "opponent": opponent, "record": record, **overrides}
         results = [play(folder, env, episodes, seed, **options) for folder in folders]
 
     means = [result.mean for result in results]
@@ -74,8 +77,8 @@ def evaluate(
         print(f"{env_ids[0] if len(folders) == 1 else folder}: {result.summary()}")
     if len(results) > 1:
         print(comparison(means))
-    if gif:
-        print(f"Wrote {gif}")
+    for path in filter(None, (gif, record)):
+        print(f"Wrote {path}")
 
 
 def _fields(result: Evaluation) -> dict[str, Any]:

@@ -30,16 +30,22 @@ def train(
     out: Annotated[Path | None, Option(metavar="DIR", help="The run's folder; by default a new one in runs/.")] = None,
     resume: Annotated[bool, Option("--resume", help="Go on with the run in --out, with its settings.")] = False,
     start_from: Annotated[Path | None, Option(metavar="DIR", help="Begin with the weights of another run.")] = None,
+    data: Annotated[str | None, Option(metavar="FILE", help="Put this log in the replay first.")] = None,
     actors: Annotated[int, Option(min=0, metavar="N", help="Step the environments in N processes, on Ray.")] = 0,
     address: Annotated[str | None, Option(metavar="HOST:PORT", help="Place the actors on this Ray cluster.")] = None,
     expose: Expose = False,
 ) -> None:
     """Train an agent, and export its policy to DIR/policy. It joins the cluster in TF_CONFIG, if there is one."""
-    flags = {"steps": steps, "seed": seed, "start_from": start_from and repr(str(start_from))}
+    flags = {
+        "steps": steps,
+        "seed": seed,
+        "start_from": start_from and repr(str(start_from)),
+        "data": data and repr(data),
+    }
     assignments = [*(assignments or ()), *(f"{key}={text}" for key, text in flags.items() if text is not None)]
     overrides = dict(map(settings.parse_assignment, assignments))
     console, plan, is_in_cluster = plain_console(), None, bool(os.environ.get("TF_CONFIG"))
-    folder = RunFolder(out or _fresh_folder(env))
+    folder = RunFolder(out or fresh_folder(env))
     if seeds is not None:
         if "seed" in overrides or actors or address or is_in_cluster:
             raise ConfigError("--seeds cannot be combined with a seed, with actors or with a cluster in TF_CONFIG.")
@@ -89,6 +95,6 @@ def train(
     console.print(f"The policy is in {folder.policy}")
 
 
-def _fresh_folder(env: str) -> Path:
+def fresh_folder(env: str) -> Path:
     name = re.sub(r"[^\w.-]", "-", env.rpartition(":")[2])[:100]
     return Path("runs", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")

@@ -1,0 +1,1 @@
+"""Logged steps: reading them, checking them, and judging a policy by them."""
