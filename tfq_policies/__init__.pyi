@@ -10,6 +10,7 @@ from .action_values.joint import JointActionValue as JointActionValue
 from .action_values.quadratic import QuadraticActionValue as QuadraticActionValue
 from .action_values.quantile import QuantileDiscreteActionValue as QuantileDiscreteActionValue
 from .action_values.single import SingleActionValue as SingleActionValue
+from .agents.categorical import CategoricalDqnAgent as CategoricalDqnAgent
 from .agents.dqn import DdqnAgent as DdqnAgent
 from .agents.dqn import DqnAgent as DqnAgent
 from .core.schedules import LinearSchedule as LinearSchedule

@@ -5,29 +5,38 @@ from typing import Any
 
 import tensorflow as tf
 
+type Gradient = tf.Tensor | tf.IndexedSlices
+
 
 def create_optimizer_variables(optimizer: Any, variables: Sequence[tf.Variable]) -> None:
-    """Has any kind of optimizer make its variables, by tracing a step that never runs."""
+    """Has any kind of optimizer make its variables, without taking a step."""
 
     def step() -> None:
         optimizer.apply_gradients([(tf.zeros_like(variable), variable) for variable in variables])
 
-    strategy = tf.distribute.get_strategy()
-    in_scope = tf.distribute.in_cross_replica_context()
-    tf.function((lambda: strategy.run(step)) if in_scope else step, autograph=False).get_concrete_function()
+    with tf.init_scope():
+        if isinstance(optimizer, tf.keras.optimizers.Optimizer) and not hasattr(optimizer, "inner_optimizer"):
+            optimizer.build(variables)
+            return
+        # The older kinds have no `build`, but make their variables while a step is traced.
+        strategy = tf.distribute.get_strategy()
+        in_scope = tf.distribute.in_cross_replica_context()
+        tf.function((lambda: strategy.run(step)) if in_scope else step, autograph=False).get_concrete_function()
 
 
-def clip(
-    gradients: Sequence[tf.Tensor], each: float | None, together: float | None
-) -> tuple[list[tf.Tensor], tf.Tensor]:
+def clip(gradients: Sequence[Gradient], each: float | None, together: float | None) -> tuple[list[Gradient], tf.Tensor]:
     """Clips the norm of `each` gradient, then that of all `together`. Also returns the global norm in between."""
     gradients = [gradient if each is None else tf.clip_by_norm(gradient, each) for gradient in gradients]
-    squares = [tf.reduce_sum(tf.square(tf.cast(gradient, tf.float32))) for gradient in gradients]
+    squares = [tf.reduce_sum(tf.square(tf.cast(_numbers(gradient), tf.float32))) for gradient in gradients]
     norm = tf.sqrt(tf.add_n(squares))
     if together is None:
         return gradients, norm
     scale = together / tf.maximum(norm, together)
-    return [gradient * tf.cast(scale, gradient.dtype) for gradient in gradients], norm
+    return [tf.scalar_mul(tf.cast(scale, gradient.dtype), gradient) for gradient in gradients], norm
+
+
+def _numbers(gradient: Gradient) -> tf.Tensor:
+    return gradient.values if isinstance(gradient, tf.IndexedSlices) else gradient
 
 
 class Snapshot:

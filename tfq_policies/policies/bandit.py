@@ -14,14 +14,16 @@ from tfq_policies.action_values.base import ActionValue
 from tfq_policies.action_values.discrete import DiscreteActionValue
 from tfq_policies.core import masking, randomness, specs
 from tfq_policies.core.specs import Nest
-from tfq_policies.errors import SpecError
+from tfq_policies.core.stock_classes import overridden, replaces
+from tfq_policies.errors import ConfigError, SpecError
 from tfq_policies.policies import bandit_info
 from tfq_policies.policies.base import Evaluation, ValuePolicy
-from tfq_policies.xla.hyperparameter import Hyperparameter, Source
+from tfq_policies.xla.hyperparameter import Source
 
 _CONSTRAINTS, _GUMBEL = 1, 2  # Random streams; the arm is drawn from stream 0.
 
 
+@replaces(boltzmann_reward_prediction_policy.BoltzmannRewardPredictionPolicy)
 class BoltzmannRewardPredictionPolicy(ValuePolicy, boltzmann_reward_prediction_policy.BoltzmannRewardPredictionPolicy):
     """Samples arms in proportion to `exp(predicted reward / temperature)`, with stock's arguments.
 
@@ -66,7 +68,9 @@ class BoltzmannRewardPredictionPolicy(ValuePolicy, boltzmann_reward_prediction_p
             # `distribution` has no seed for those draws, and XLA would ignore the global one.
             jit_compile=False if draws_to_evaluate else None,
         )
-        self.rates = [Hyperparameter("temperature", temperature)]
+        if hook := overridden(self, ["_action_distribution", "_maybe_save_chosen_arm_features"]):
+            raise ConfigError(f"{type(self).__name__} overrides {hook}, which only TF-Agents' own class calls.")
+        self.rates = [self._rate_from("_temperature", "_get_temperature_value")]
 
     def _predict(self, time_step: TimeStep, state: Nest, seed: randomness.Seed) -> tuple[DiscreteActionValue, Nest]:
         splitter, count = self.observation_and_action_constraint_splitter, specs.value_counts(self.action_spec).item()

@@ -2,8 +2,9 @@
 
 import abc
 import functools
+import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -14,11 +15,16 @@ from tfq_policies import exploration
 from tfq_policies.action_values.base import ActionValue
 from tfq_policies.core import randomness
 from tfq_policies.core.specs import Nest
+from tfq_policies.core.stock_classes import overridden
 from tfq_policies.errors import SpecError
 from tfq_policies.policies import bandit_info
 from tfq_policies.policies.portable import in_tfp_terms
 from tfq_policies.xla import compilation
+from tfq_policies.xla.faithful import Faithful
 from tfq_policies.xla.hyperparameter import Hyperparameter
+from tfq_policies.xla.python_state import PythonState
+
+_DISTRIBUTION_HOOKS = ("_distribution", "_apply_temperature")
 
 
 class Evaluation(NamedTuple):
@@ -49,9 +55,16 @@ class ValuePolicy(tf_policy.TFPolicy):
     def __init__(self, *args: Any, jit_compile: bool | None, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.jit_compile = jit_compile
-        # Partials are not tracked, which keeps these traces out of a SavedModel.
-        self._compiled_act = functools.partial(compilation.compiled(self._act, jit_compile))
-        self._compiled_distribute = functools.partial(compilation.compiled(self._distribute, jit_compile))
+        self._compiled_act, self._compiled_distribute = self._compiled(self._act), self._compiled(self._distribute)
+
+    def _compiled(self, method: Callable[..., Nest]) -> Faithful:
+        return Faithful("A policy", method, functools.partial(python_state, self), self.jit_compile)
+
+    def _rate_from(self, attribute: str, hook: str, maximum: float = math.inf) -> Hyperparameter:
+        """Returns a rate that stock keeps in `attribute`, which programs assign to, and reads through `hook`."""
+        if overridden(self, [hook]):
+            return Hyperparameter(attribute.lstrip("_"), getattr(self, hook), maximum)
+        return Hyperparameter(attribute.lstrip("_"), getattr(self, attribute), maximum, (self, attribute))
 
     def _lookup_dependency(self, name: str, cached_dependencies: Any = None) -> Any:
         # Format 1 of a checkpoint holds the rates, with any step counter that they follow, under another name.
@@ -60,6 +73,8 @@ class ValuePolicy(tf_policy.TFPolicy):
     def rate(self) -> tf.Tensor | None:
         """Returns the present epsilon or temperature, if the policy has one."""
         return functools.reduce(operator.mul, (rate() for rate in self.rates)) if self.rates else None
+
+    level = rate  # Its name in the first release.
 
     def action_value(self, time_step: TimeStep, policy_state: Nest = ()) -> tuple[ActionValue, Nest]:
         """Returns the action value that the policy acts on, and its next state."""
@@ -122,19 +137,28 @@ class ValuePolicy(tf_policy.TFPolicy):
         return PolicyStep(self._explore(evaluation.value, rate), evaluation.state, evaluation.info)
 
     # The rate and the seed are read outside the compiled call, where Python and TensorFlow's generator can run.
+    # A saved policy is not compiled, since it would compile again for each batch size that it serves.
 
     def _action(self, time_step: TimeStep, policy_state: Nest, seed: randomness.Seed = None) -> PolicyStep:
-        act = self._compiled_act if self._compiles() else self._act
+        if overridden(self, _DISTRIBUTION_HOOKS):
+            return tf_policy.TFPolicy._action(self, time_step, policy_state, seed)
+        act = self._act if compilation.is_saving() else self._compiled_act
         seed = tf.cast(randomness.as_seed(seed), tf.int64) if self.is_stochastic else None
         return act(time_step, policy_state, self.rate(), seed)
 
     def _distribution(self, time_step: TimeStep, policy_state: Nest) -> PolicyStep:
-        distribute = self._compiled_distribute if self._compiles() else self._distribute
+        distribute = self._distribute if compilation.is_saving() else self._compiled_distribute
         step = distribute(time_step, policy_state, self.rate())
         if compilation.is_saving():
             return step._replace(action=tf.nest.map_structure(in_tfp_terms, step.action))
         return step
 
-    def _compiles(self) -> bool:
-        # A saved policy would otherwise compile again for each batch size that it serves.
-        return self.jit_compile is not False and not compilation.is_saving()
+
+def acts_on_its_value(policy: tf_policy.TFPolicy) -> bool:
+    """Says whether `policy` is one of ours, in which no subclass has overridden stock's ways to act."""
+    return isinstance(policy, ValuePolicy) and not overridden(policy, ("_action", *_DISTRIBUTION_HOOKS))
+
+
+def python_state(policy: tf_policy.TFPolicy) -> PythonState:
+    """Returns the Python values that a trace of `policy` would freeze."""
+    return PythonState(policy, policy.observation_and_action_constraint_splitter)

@@ -1,34 +1,42 @@
 """The fast way to act from NumPy."""
 
-import collections
+import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
-from tf_agents.policies import py_policy, tf_policy
+from tf_agents.policies import py_policy, py_tf_eager_policy, tf_policy
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import PolicyStep, TimeStep
 
 from tfq_policies.core import randomness, specs
 from tfq_policies.core.specs import Nest
+from tfq_policies.core.stock_classes import replaces
 from tfq_policies.errors import SpecError
 from tfq_policies.policies import conversion
-from tfq_policies.policies.base import ValuePolicy
-from tfq_policies.xla.direct_call import DirectCall, direct_call
+from tfq_policies.policies.base import acts_on_its_value, python_state
+from tfq_policies.xla.direct_call import DirectCall
+from tfq_policies.xla.faithful import Faithful
+from tfq_policies.xla.packing import packer
 
 
+@replaces(py_tf_eager_policy.PyTFEagerPolicy)
 class CompiledPolicy(py_policy.PyPolicy):
     """Runs a `TFPolicy` from NumPy to NumPy in one compiled call, on its weights as they are at that call.
 
     A time step is one step, or a batch `[B]` or `[B, T]`, as its `step_type` says; actions and info have
     the same leading dimensions. Each batch size compiles once. Random numbers follow the `tf.random.set_seed`
     in force at construction, unless `action` is given a seed.
+
+    It accepts `PyTFEagerPolicy`'s `use_tf_function` and `batch_time_steps`, and needs neither.
     """
 
-    def __init__(self, policy: tf_policy.TFPolicy) -> None:
+    def __init__(
+        self, policy: tf_policy.TFPolicy, use_tf_function: bool = False, batch_time_steps: bool = True
+    ) -> None:
         super().__init__(
             *map(
                 tensor_spec.to_nest_array_spec,
@@ -37,16 +45,15 @@ class CompiledPolicy(py_policy.PyPolicy):
             policy.observation_and_action_constraint_splitter,
         )
         self._policy = conversion.replace_stock_wrapper(policy)
-        self._is_ours = isinstance(self._policy, ValuePolicy)
+        self._is_ours = acts_on_its_value(self._policy)
         self.takes_seed = self._is_ours and self._policy.is_stochastic
-        rates = self._policy.rates if self._is_ours else ()
-        self._host_rates = list(rates) if any(rate.needs_python for rate in rates) else []
+        self._rates = list(self._policy.rates) if self._is_ours else []
         self._key = int(randomness.as_seed(None)[0]) if self.takes_seed else 0
         self._draws = itertools.count()
         self._step_leaves = _leaves(self.time_step_spec, "time_step")
         self._state_leaves = _leaves(self.policy_state_spec, "policy_state")
-        self._pack = _packer(self.policy_step_spec)
-        self._calls: dict[tuple[Any, ...], DirectCall] = {}
+        self._pack = packer(self.policy_step_spec)
+        self._calls: dict[tuple[Any, ...], Faithful] = {}
 
     def variables(self) -> list[np.ndarray]:
         """Returns a copy of the policy's variables."""
@@ -70,14 +77,15 @@ class CompiledPolicy(py_policy.PyPolicy):
         if self.takes_seed:
             stateless = (self._key, next(self._draws)) if seed is None else randomness.as_seed(seed).numpy()
             inputs.append(np.asarray(stateless, np.int64))
-        if self._host_rates:
-            inputs.append(np.asarray(math.prod(rate.current() for rate in self._host_rates), np.float32))
+        # A rate that is no variable's is passed in, since a program may assign another.
+        if has_rate := any(rate.needs_python or isinstance(rate.source, float | int) for rate in self._rates):
+            inputs.append(np.asarray(math.prod(rate.current() for rate in self._rates), np.float32))
 
-        key = (len(outer), state_rank, None if self._is_ours else seed)
-        call = self._calls.get(key) or self._calls.setdefault(key, self._trace(*key, inputs))
+        key = (len(outer), state_rank, None if self._is_ours else seed, inputs[-1].shape if has_rate else None)
+        call = self._calls.get(key) or self._calls.setdefault(key, self._call_for(*key))
         return self._pack(iter(call(inputs)))
 
-    def _trace(self, rank: int, state_rank: int, seed: int | None, inputs: list[np.ndarray]) -> DirectCall:
+    def _call_for(self, rank: int, state_rank: int, seed: int | None, rate_shape: tuple[int, ...] | None) -> Faithful:
         """Returns the call for time steps and states with so many leading dimensions. `seed` is a stock policy's."""
         policy = self._policy
 
@@ -95,10 +103,19 @@ class CompiledPolicy(py_policy.PyPolicy):
             specs.batched(policy.time_step_spec, *[None] * rank),
             specs.batched(policy.policy_state_spec, *[None] * state_rank),
             [tf.TensorSpec([2], tf.int64)] if self.takes_seed else [],
-            [tf.TensorSpec(inputs[-1].shape, tf.float32)] if self._host_rates else [],
+            [] if rate_shape is None else [tf.TensorSpec(rate_shape, tf.float32)],
         )
-        jit_compile = policy.jit_compile if self._is_ours else False
-        return direct_call("auto" if jit_compile is None else jit_compile, act, *input_specs)
+
+        def uncompiled(inputs: list[np.ndarray]) -> list[np.ndarray]:
+            step = act(*tf.nest.pack_sequence_as(input_specs, [tf.constant(leaf) for leaf in inputs]))
+            return [np.asarray(leaf) for leaf in tf.nest.flatten(step)]
+
+        def trace(with_xla: bool, _: list[np.ndarray]) -> tuple[DirectCall, Any]:
+            call = DirectCall(act, input_specs, with_xla)
+            return call, call.concrete
+
+        jit_compile, state = policy.jit_compile if self._is_ours else False, functools.partial(python_state, policy)
+        return Faithful("A policy", uncompiled, state, jit_compile or None, trace, jit_compile is not False)
 
 
 def _each(tensors: Nest, function: Callable[[tf.Tensor], tf.Tensor]) -> Nest:
@@ -135,17 +152,3 @@ def _leaves(spec: Nest, name: str, path: tuple[Any, ...] = ()) -> list[_Leaf]:
     keys = sorted(spec) if isinstance(spec, Mapping) else range(len(spec))
     labels = zip(keys, getattr(spec, "_fields", keys), strict=True)
     return [leaf for key, label in labels for leaf in _leaves(spec[key], f"{name}/{label}", (*path, key))]
-
-
-def _packer(spec: Nest) -> Callable[[Iterator[np.ndarray]], Nest]:
-    """Returns a function that arranges leaves like `spec`, much sooner than `tf.nest` does."""
-    if not tf.nest.is_nested(spec):
-        return next
-    if isinstance(spec, Mapping):
-        entries = [(key, _packer(spec[key])) for key in sorted(spec)]
-        mapping = collections.OrderedDict if isinstance(spec, collections.OrderedDict) else dict
-        blank = dict.fromkeys(spec)  # Keeps the spec's order of keys.
-        return lambda leaves: mapping(blank | {key: pack(leaves) for key, pack in entries})
-    parts = [_packer(part) for part in spec]
-    sequence = getattr(spec, "_make", list if isinstance(spec, list) else tuple)
-    return lambda leaves: sequence([pack(leaves) for pack in parts])

@@ -7,6 +7,7 @@ from tfq_policies.policies.boltzmann import BoltzmannPolicy
 from tfq_policies.policies.epsilon_greedy import EpsilonGreedyPolicy
 from tfq_policies.policies.greedy import GreedyPolicy
 from tfq_policies.policies.stock import as_value_policy
+from tfq_policies.xla.hyperparameter import Hyperparameter
 
 
 def replace_stock_wrapper(policy: tf_policy.TFPolicy) -> tf_policy.TFPolicy:
@@ -15,7 +16,9 @@ def replace_stock_wrapper(policy: tf_policy.TFPolicy) -> tf_policy.TFPolicy:
         return GreedyPolicy(policy.wrapped_policy)
     if type(policy) is epsilon_greedy_policy.EpsilonGreedyPolicy:
         inherited = policy.info_fields_to_inherit_from_greedy
-        return EpsilonGreedyPolicy(policy.wrapped_policy, policy._epsilon, policy._exploration_mask, inherited)
+        ours = EpsilonGreedyPolicy(policy.wrapped_policy, policy._epsilon, policy._exploration_mask, inherited)
+        ours.rates = [Hyperparameter("epsilon", policy._epsilon, 1.0, (policy, "_epsilon"))]
+        return ours
     if type(policy) is boltzmann_policy.BoltzmannPolicy:
         return BoltzmannPolicy(policy._wrapped_policy, policy._temperature)
     return policy

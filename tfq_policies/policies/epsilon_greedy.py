@@ -4,20 +4,22 @@ from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
-from tf_agents.policies import tf_policy
+from tf_agents.policies import epsilon_greedy_policy, tf_policy
 
 from tfq_policies import exploration
 from tfq_policies.action_values.base import ActionValue
 from tfq_policies.core import specs
 from tfq_policies.core.specs import Nest
+from tfq_policies.core.stock_classes import replaces
 from tfq_policies.errors import SpecError
 from tfq_policies.policies import bandit_info
 from tfq_policies.policies.base import Evaluation
 from tfq_policies.policies.greedy import GreedyPolicy
 from tfq_policies.policies.wrapper import PolicyWrapper
-from tfq_policies.xla.hyperparameter import Hyperparameter, Source
+from tfq_policies.xla.hyperparameter import Source
 
 
+@replaces(epsilon_greedy_policy.EpsilonGreedyPolicy)
 class EpsilonGreedyPolicy(PolicyWrapper):
     """Takes a uniformly random legal action with probability `epsilon`, and otherwise the greedy one.
 
@@ -31,6 +33,8 @@ class EpsilonGreedyPolicy(PolicyWrapper):
         name: The name of the module.
     """
 
+    _get_epsilon = epsilon_greedy_policy.EpsilonGreedyPolicy._get_epsilon
+
     def __init__(
         self,
         policy: tf_policy.TFPolicy,
@@ -40,8 +44,8 @@ class EpsilonGreedyPolicy(PolicyWrapper):
         name: str | None = None,
     ) -> None:
         super().__init__(policy, name)
-        self._epsilon = epsilon
-        self.rates = [Hyperparameter("epsilon", epsilon, maximum=1.0)]
+        self._epsilon, self._exploration_mask = epsilon, exploration_mask
+        self.rates = [self._rate_from("_epsilon", "_get_epsilon", maximum=1.0)]
         self._greedy_policy = GreedyPolicy(policy)  # Where a stock policy's checkpoint keeps the network.
         self._restriction = {} if exploration_mask is None else {"allowed": self._allowed(exploration_mask)}
         self.info_fields_to_inherit_from_greedy = info_fields_to_inherit_from_greedy

@@ -1,13 +1,16 @@
 """The policy that never explores."""
 
 import tensorflow as tf
+from tf_agents.policies import greedy_policy
 
 from tfq_policies import exploration
 from tfq_policies.action_values.base import ActionValue
 from tfq_policies.core.specs import Nest
+from tfq_policies.core.stock_classes import replaces
 from tfq_policies.policies.wrapper import PolicyWrapper
 
 
+@replaces(greedy_policy.GreedyPolicy)
 class GreedyPolicy(PolicyWrapper):
     """Takes the best legal action of `policy`, or the mode of its distribution if it has no Q-values."""
 

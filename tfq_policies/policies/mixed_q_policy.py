@@ -1,6 +1,5 @@
-"""The policy of a network with spatial and structured heads."""
+"""The policy of a network for functions with arguments."""
 
-import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -18,7 +17,6 @@ from tfq_policies.exploration import structured
 from tfq_policies.networks.heads import Head
 from tfq_policies.networks.q_function import Splitter
 from tfq_policies.policies.q_policy import QPolicy
-from tfq_policies.xla.compilation import compiled
 from tfq_policies.xla.hyperparameter import Hyperparameter
 
 
@@ -27,7 +25,7 @@ class Choice(NamedTuple):
 
     Attributes:
         action: As the environment takes it: a dict in which a point is `(x, y)`, or the flat alternative.
-        indices: A dict of the position `[...]` in each head, or the `Alternative` that was chosen.
+        indices: A dict of the position `[...]` in each entry of the table, or the `Alternative` that was chosen.
         distributions: A dict of the `ShiftedCategorical` that each position was drawn from, given the
             function, or the one over all the alternatives.
         log_probability: That of the whole action, `[...]`.
@@ -44,7 +42,7 @@ class Choice(NamedTuple):
 class MixedQPolicy(QPolicy):
     """A `QPolicy` for a network that gives a dict of Q-maps and a dict of Q-vectors.
 
-    The action spec says how it acts. With the table's `flat_action_spec()` the heads are alternatives, in one
+    The action spec says how it acts. With the table's `flat_action_spec()` the entries are alternatives, in one
     `ShiftedCategorical`. With its `action_spec()`, a step draws a function and then the arguments that it uses.
 
     Args:
@@ -79,8 +77,7 @@ class MixedQPolicy(QPolicy):
             function_table=table,
         )
         self.function_table = table
-        choose = self._choose if jit_compile is False else compiled(self._choose, jit_compile)
-        self._compiled_choose = functools.partial(choose)  # Not tracked, which keeps traces out of a SavedModel.
+        self._compiled_choose = self._compiled(self._choose)
 
     def choose(
         self,

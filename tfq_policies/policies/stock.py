@@ -17,8 +17,9 @@ from tfq_policies.core.specs import Nest
 from tfq_policies.distributions.box_exploration import EpsilonUniform
 from tfq_policies.distributions.shifted_categorical import ShiftedCategorical
 from tfq_policies.errors import SpecError
+from tfq_policies.networks.q_function import own_splitter
 from tfq_policies.policies import bandit_info
-from tfq_policies.policies.base import Evaluation, ValuePolicy
+from tfq_policies.policies.base import Evaluation, ValuePolicy, acts_on_its_value
 
 tfd = tfp.distributions
 
@@ -27,7 +28,7 @@ def as_value_policy(policy: tf_policy.TFPolicy) -> ValuePolicy:
     """Returns a policy with the action value behind `policy`: ours as it is, and any other through an adapter."""
     while type(policy) in (greedy_policy.GreedyPolicy, epsilon_greedy_policy.EpsilonGreedyPolicy):
         policy = policy.wrapped_policy
-    return policy if isinstance(policy, ValuePolicy) else DistributionAdapter(policy)
+    return policy if acts_on_its_value(policy) else DistributionAdapter(policy)
 
 
 class DistributionAdapter(ValuePolicy):
@@ -35,15 +36,16 @@ class DistributionAdapter(ValuePolicy):
 
     def __init__(self, policy: tf_policy.TFPolicy) -> None:
         splitters = (getattr(inner, "observation_and_action_constraint_splitter", None) for inner in _layers(policy))
+        observation = policy.time_step_spec.observation
         super().__init__(
             policy.time_step_spec,
             policy.action_spec,
             policy.policy_state_spec,
             policy.info_spec,
             emit_log_probability=policy.emit_log_probability,
-            observation_and_action_constraint_splitter=next(filter(None, splitters), None),
+            observation_and_action_constraint_splitter=next(filter(None, splitters), own_splitter(observation)),
             clip=False,
-            # Other policies may draw random numbers of their own, which XLA would not seed.
+            # Other policies have settings of their own, which a trace would freeze.
             jit_compile=None if type(policy) is q_policy.QPolicy else False,
         )
         self._policy = policy

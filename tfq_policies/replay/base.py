@@ -1,26 +1,33 @@
 """What the replay buffers share: TF-Agents' interface, over frames that XLA can store and read."""
 
 import abc
-import functools
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 from tf_agents.replay_buffers import replay_buffer
+from tf_agents.replay_buffers.table import Table
 from tf_agents.replay_buffers.tf_uniform_replay_buffer import BufferInfo
 from tf_agents.specs import tensor_spec
-from tf_agents.trajectories import Trajectory
 from tf_agents.utils import nest_utils
 
 from tfq_policies.core import randomness
 from tfq_policies.core.specs import Nest
 from tfq_policies.errors import ConfigError, SpecError
+from tfq_policies.replay import datasets
 from tfq_policies.replay.frames import Added, Frames
 from tfq_policies.system import memory
 from tfq_policies.xla import compilation, table
+from tfq_policies.xla.atomic_calls import AtomicCalls, as_tensor
 
 _MOST_FRAMES = 2**30
 _BOOKKEEPING_BYTES = 20
+# A checkpoint key that only one class of replay has.
+_CLASS_BY_KEY = {
+    "_data_table": "TFUniformReplayBuffer",
+    "_starts": "UniformReplayBuffer",
+    "_tree": "PrioritizedReplayBuffer",
+}
 
 
 class Draw(NamedTuple):
@@ -30,6 +37,13 @@ class Draw(NamedTuple):
     time: tf.Tensor
     probabilities: tf.Tensor
     weights: tf.Tensor
+
+
+class _Variables(tuple[tf.Variable, ...]):
+    """`variables` is a method of stock's replay, and a property of any other module."""
+
+    def __call__(self) -> list[tf.Variable]:
+        return list(self)
 
 
 class FrameBuffer(replay_buffer.ReplayBuffer):
@@ -43,7 +57,7 @@ class FrameBuffer(replay_buffer.ReplayBuffer):
         frame_stack: Serves each observation with those before it on a new last axis, as `Preprocessing` does.
         seed: Makes the samples repeatable. By default it comes from TensorFlow's global seed.
 
-    The other arguments are those of stock's `TFUniformReplayBuffer`; `table_fn` is not used.
+    The other arguments are those of stock's `TFUniformReplayBuffer`, but there can be no other `table_fn`.
     """
 
     def __init__(
@@ -53,7 +67,7 @@ class FrameBuffer(replay_buffer.ReplayBuffer):
         max_length: int = 1000,
         scope: str = "TFUniformReplayBuffer",
         device: str = "cpu:*",
-        table_fn: Any = None,
+        table_fn: Any = Table,
         dataset_drop_remainder: bool = False,
         dataset_window_shift: int | None = None,
         stateful_dataset: bool = False,
@@ -64,7 +78,9 @@ class FrameBuffer(replay_buffer.ReplayBuffer):
         data_spec = tensor_spec.from_spec(data_spec)
         batch_size, max_length = int(batch_size), int(max_length)
         capacity = batch_size * max_length
-        if min(batch_size, frame_stack) < 1 or max_length < frame_stack + isinstance(data_spec, Trajectory):
+        if table_fn not in (Table, None):
+            raise ConfigError("This replay has its own storage. For another table_fn, use TFUniformReplayBuffer.")
+        if min(batch_size, frame_stack) < 1 or max_length < frame_stack + (frame_stack > 1):
             raise ConfigError(
                 f"batch_size {batch_size}, max_length {max_length} and frame_stack {frame_stack} must each be 1 or "
                 "more, and max_length must hold a whole transition."
@@ -74,14 +90,14 @@ class FrameBuffer(replay_buffer.ReplayBuffer):
         if capacity > _MOST_FRAMES:
             raise ConfigError(f"A replay holds at most {_MOST_FRAMES:,} frames, but {capacity:,} were asked for.")
         super().__init__(data_spec, capacity, stateful_dataset)
-        self.scope, self.device = scope, device
+        self.scope, self.device, self.table_fn = scope, device, table_fn
         self._batch_size, self._max_length = batch_size, max_length
         self._drop_remainder, self._window_shift = dataset_drop_remainder, dataset_window_shift
         with tf.device(device), tf.init_scope():
             self._frames = Frames(data_spec, batch_size, max_length, frame_stack)
             self._seed = tf.Variable(randomness.as_seed(None) if seed is None else [seed, 0], False, dtype=tf.int64)
-            self._lock = tf.CriticalSection()
-        self._locked = functools.cache(self._lock_and_compile)
+        self._dtypes = tuple(leaf.dtype for leaf in tf.nest.flatten(data_spec))
+        self._atomically = AtomicCalls(device, suits_xla=tf.string not in self._dtypes)
         if frame_stack > 1 and not self._frames.has_episodes:
             raise SpecError("frame_stack needs a data_spec that is a Trajectory.")
 
@@ -90,6 +106,21 @@ class FrameBuffer(replay_buffer.ReplayBuffer):
         """The stored frames, to read by environment and time."""
         return self._frames
 
+    @property
+    def variables(self) -> _Variables:
+        """The buffer's variables. As in stock, this may be called."""
+        return _Variables(super().variables)
+
+    def _lookup_dependency(self, name: str, cached_dependencies: Any = None) -> Any:
+        found = super()._lookup_dependency(name, cached_dependencies)
+        # Only restoring passes the dependencies. It would leave the buffer empty, and say nothing.
+        if cached_dependencies is not None and found is None and name in _CLASS_BY_KEY:
+            raise SpecError(
+                f"The checkpoint holds a {_CLASS_BY_KEY[name]}, which a {type(self).__name__} cannot restore. Restore "
+                "it into one of its own class, and pass each step of its gather_all() to this one's add_batch()."
+            )
+        return found
+
     def add(self, items: Nest, active: tf.Tensor) -> None:
         """Stores one frame for each environment that is `active`, without checks, for use in a larger graph."""
         self._note(self._frames.add(items, active), active)
@@ -97,7 +128,7 @@ class FrameBuffer(replay_buffer.ReplayBuffer):
     def sample(self, count: int, num_steps: int, seed: tf.Tensor) -> tuple[Nest, Any]:
         """Returns windows `[count, num_steps]` and their info, without checks, for use in a larger graph."""
         frames, info = self._sample(count, num_steps, seed)
-        return frames, self._annealed(info)
+        return frames, self._annealed(info, *self._annealing())
 
     def _sample(self, count: int, num_steps: int, seed: tf.Tensor) -> tuple[Nest, Any]:
         draw = self._draw(count, num_steps, seed)
@@ -118,30 +149,25 @@ class FrameBuffer(replay_buffer.ReplayBuffer):
     def _info(self, ids: tf.Tensor, draw: Draw) -> Any:
         return BufferInfo(ids, draw.probabilities)
 
-    def _annealed(self, info: Any) -> Any:
-        """Applies what may be a Python schedule, and so stays out of the buffer's compiled functions."""
+    def _annealing(self) -> Sequence[tf.Tensor]:
+        """Reads what may be a Python schedule, and so stays out of the buffer's compiled functions."""
+        return ()
+
+    def _annealed(self, info: Any, *annealing: tf.Tensor) -> Any:
         return info
 
-    def _exclusively(self, method: Callable[..., Nest], *arguments: Nest) -> Nest:
-        """Runs a compiled `method` while no other thread, such as a dataset's, is using the buffer."""
-        return (method if compilation.in_xla() else self._locked(method))(*arguments)
-
-    def _lock_and_compile(self, method: Callable[..., Nest]) -> Callable[..., Nest]:
-        compiled = compilation.compiled(method)
-
-        def locked(*arguments: Nest) -> Nest:
-            with tf.device(self.device):
-                return self._lock.execute(lambda: compiled(*arguments), exclusive_resource_access=False)
-
-        return tf.function(locked, autograph=False)
+    def _get_last_id(self) -> tf.Tensor:
+        return tf.reduce_max(self._frames.cursors.frames) - 1
 
     def _num_frames(self) -> tf.Tensor:
         return tf.reduce_sum(tf.minimum(self._frames.cursors.frames, self._max_length))
 
-    def _add_batch(self, items: Nest) -> None:
-        nest_utils.assert_same_structure(items, self.data_spec)
-        pairs = zip(tf.nest.flatten(items), tf.nest.flatten(self.data_spec), strict=True)
-        self._exclusively(self._add_leaves, *(tf.convert_to_tensor(leaf, spec.dtype) for leaf, spec in pairs))
+    def _add_batch(self, items: Nest) -> tf.Operation | None:
+        nest_utils.assert_same_structure(items, self._frames.data_spec)
+        added = self._atomically(
+            self._add_leaves, (), list(map(as_tensor, tf.nest.flatten(items), self._dtypes, strict=True))
+        )
+        return None if tf.executing_eagerly() else added.op
 
     def _add_leaves(self, *leaves: tf.Tensor) -> tf.Tensor:
         def fit(leaf: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:
@@ -161,15 +187,19 @@ class FrameBuffer(replay_buffer.ReplayBuffer):
         """Returns a sample and its info, as stock's does."""
         return self._get_next(sample_batch_size, num_steps, time_stacked)
 
-    def _get_next(self, sample_batch_size: int | None, num_steps: int | None, time_stacked: bool) -> tuple[Nest, Any]:
-        sizes = (None if size is None else int(size) for size in (sample_batch_size, num_steps))
-        (frames, info), is_real = self._exclusively(self._next_sample, *sizes, time_stacked)
-        if not compilation.in_xla():
+    def _get_next(
+        self, sample_batch_size: int | None = None, num_steps: int | None = None, time_stacked: bool = True
+    ) -> tuple[Nest, Any]:
+        options = (_as_size(sample_batch_size), _as_size(num_steps), time_stacked)
+        sample, is_real = self._atomically(self._next_sample, options, self._annealing())
+        if not (is_real.numpy() if tf.executing_eagerly() else compilation.in_xla()):
             cause = f"{type(self).__name__} is empty, or holds no window of {num_steps or 1} frames. Add items first."
-            tf.debugging.Assert(is_real, [cause])
-        return frames, self._annealed(info)
+            tf.raw_ops.Assert(condition=is_real, data=[cause])  # `tf.debugging.Assert` adds a slow conditional.
+        return sample
 
-    def _next_sample(self, sample_batch_size: int | None, num_steps: int | None, time_stacked: bool) -> Nest:
+    def _next_sample(
+        self, sample_batch_size: int | None, num_steps: int | None, time_stacked: bool, *annealing: tf.Tensor
+    ) -> Nest:
         """Returns what `get_next` does, and whether there was anything to sample."""
         steps = num_steps or 1
         frames, info = self._sample(sample_batch_size or 1, steps, self._seed.assign_add([0, 1]))
@@ -180,7 +210,7 @@ class FrameBuffer(replay_buffer.ReplayBuffer):
             timed = tuple(
                 zip(*(tf.nest.map_structure(lambda x, t=t: x[:, t], timed) for t in range(steps)), strict=True)
             )
-        result = timed[0], info._replace(ids=timed[1])
+        result = timed[0], self._annealed(info, *annealing)._replace(ids=timed[1])
         result = result if sample_batch_size else tf.nest.map_structure(lambda leaf: leaf[0], result)
         return result, self.can_sample(steps)
 
@@ -201,12 +231,8 @@ class FrameBuffer(replay_buffer.ReplayBuffer):
         sequence_preprocess_fn: None,
         num_parallel_calls: int,
     ) -> tf.data.Dataset:
-        # Samples take turns at the lock, so parallel calls would only make their order vary.
-        return tf.data.Dataset.counter().map(lambda _: self._get_next(sample_batch_size, num_steps, True))
-
-    def _common_times(self) -> tf.Tensor:
-        frames = self._frames.cursors.frames
-        return tf.range(tf.reduce_max(self._frames.oldest(frames)), tf.reduce_min(frames))
+        # Samples take turns, so parallel calls would only make their order vary.
+        return tf.data.Dataset.counter().map(lambda _: self.get_next(sample_batch_size, num_steps, True))
 
     def _single_deterministic_pass_dataset(
         self,
@@ -215,28 +241,23 @@ class FrameBuffer(replay_buffer.ReplayBuffer):
         sequence_preprocess_fn: None,
         num_parallel_calls: int,
     ) -> tf.data.Dataset:
-        def ids_of(num_envs: tf.Tensor) -> tf.data.Dataset:
-            times = tf.data.Dataset.from_tensor_slices(self._common_times())
-            if num_steps is not None:
-                whole = self._drop_remainder or sample_batch_size is not None
-                times = times.window(num_steps, self._window_shift).flat_map(lambda w: w.batch(num_steps, whole))
-            return times.map(
-                lambda time: time * self._batch_size + (num_envs if num_steps is None else num_envs[..., None])
-            )
-
-        def read(ids: tf.Tensor) -> tuple[Nest, BufferInfo]:
-            return self._frames.read(ids % self._batch_size, ids // self._batch_size), BufferInfo(ids, ())
-
-        num_envs = tf.data.Dataset.range(self._batch_size)
-        num_envs = num_envs if sample_batch_size is None else num_envs.batch(sample_batch_size, self._drop_remainder)
-        return num_envs.flat_map(ids_of).map(read, num_parallel_calls)
+        options = (self._drop_remainder, self._window_shift, num_parallel_calls)
+        return datasets.in_order(self._frames, sample_batch_size, num_steps, *options)
 
     def gather_all(self) -> Nest:
         """Returns every frame, `[batch_size, T]`, oldest first."""
         return self._gather_all()
 
     def _gather_all(self) -> Nest:
-        return self._frames.read(self._frames.env_indices()[:, None], self._common_times()[None])
+        return self._frames.read(self._frames.env_indices()[:, None], self._frames.common_times()[None])
 
-    def _clear(self) -> None:
-        self._frames.clear()
+    def _clear(self, clear_all_variables: bool = False) -> None:
+        self._frames.clear(clear_all_variables)
+
+
+def _as_size(size: int | tf.Tensor | None) -> int | None:
+    if not tf.is_tensor(size):
+        return None if size is None else int(size)
+    if not tf.executing_eagerly() and (size := tf.get_static_value(size)) is None:
+        raise SpecError("The size of a sample must be known when it is traced. Pass a Python number.")
+    return int(size)

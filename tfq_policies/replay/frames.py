@@ -58,8 +58,14 @@ class Frames(tf.Module):
     def cursors(self) -> Cursors:
         return self._cursors.read()
 
-    def clear(self) -> None:
-        self._cursors.write(tf.nest.map_structure(tf.zeros_like, self.cursors))
+    @property
+    def data_spec(self) -> Nest:
+        return self._rows.spec.item
+
+    def clear(self, erase: bool = False) -> None:
+        """Forgets every frame. With `erase`, also overwrites them."""
+        for variable in self.variables if erase else self._cursors.variables:
+            variable.assign(tf.zeros_like(variable))
 
     def slot(self, env_index: tf.Tensor, time: tf.Tensor, is_real: tf.Tensor | None = None) -> tf.Tensor:
         """Returns a frame's row, or a spare one where not `is_real`."""
@@ -74,6 +80,11 @@ class Frames(tf.Module):
     def oldest(self, frames: tf.Tensor) -> tf.Tensor:
         """Returns the time of the oldest frame whose stack is still whole, in environments that have had `frames`."""
         return tf.where(frames > self.length, frames - self.length + self.frame_stack - 1, tf.zeros_like(frames))
+
+    def common_times(self) -> tf.Tensor:
+        """Returns the times at which every environment has a frame, oldest first."""
+        frames = self.cursors.frames
+        return tf.range(tf.reduce_max(self.oldest(frames)), tf.reduce_min(frames))
 
     def add(self, items: Nest, active: tf.Tensor) -> Added:
         """Appends a frame to each `active` environment."""

@@ -3,11 +3,14 @@
 from typing import Any, NamedTuple
 
 import tensorflow as tf
+from tf_agents.replay_buffers.tf_uniform_replay_buffer import TFUniformReplayBuffer
 
+from tfq_policies.core.stock_classes import replaces
 from tfq_policies.errors import ConfigError, SpecError
 from tfq_policies.replay.base import Draw, FrameBuffer
 from tfq_policies.replay.frames import Added
 from tfq_policies.replay.priority_tree import PriorityTree
+from tfq_policies.xla.atomic_calls import as_tensor
 from tfq_policies.xla.compilation import barrier
 from tfq_policies.xla.hyperparameter import Hyperparameter, Source
 
@@ -23,6 +26,7 @@ class PrioritizedInfo(NamedTuple):
     weights: tf.Tensor
 
 
+@replaces(TFUniformReplayBuffer)
 class PrioritizedReplayBuffer(FrameBuffer):
     """Draws each transition in proportion to `(|TD error| + epsilon) ** alpha`.
 
@@ -48,6 +52,8 @@ class PrioritizedReplayBuffer(FrameBuffer):
             if isinstance(value, int | float) and not 0 <= value <= 1:
                 raise ConfigError(f"{name} must be between 0 and 1, but is {value}.")
         super().__init__(*args, **kwargs)
+        if self._frames.has_episodes and self._max_length < 2:
+            raise ConfigError(f"max_length must hold a whole transition, but is {self._max_length}.")
         self._alpha, self._beta, self._epsilon = alpha, Hyperparameter("beta", beta, maximum=1), epsilon
         with tf.device(self.device), tf.init_scope():
             self._tree = PriorityTree(self.capacity + self._batch_size)
@@ -86,8 +92,11 @@ class PrioritizedReplayBuffer(FrameBuffer):
     def _info(self, ids: tf.Tensor, draw: Draw) -> PrioritizedInfo:
         return PrioritizedInfo(ids, draw.probabilities, draw.weights)
 
-    def _annealed(self, info: PrioritizedInfo) -> PrioritizedInfo:
-        return info._replace(weights=info.weights ** self._beta())
+    def _annealing(self) -> list[tf.Tensor]:
+        return [self._beta()]
+
+    def _annealed(self, info: PrioritizedInfo, *beta: tf.Tensor) -> PrioritizedInfo:
+        return info._replace(weights=info.weights ** beta[0])
 
     def update_priorities(self, ids: tf.Tensor, td_errors: tf.Tensor) -> None:
         """Sets the priorities of sampled windows from their TD errors.
@@ -96,12 +105,14 @@ class PrioritizedReplayBuffer(FrameBuffer):
             ids: The sample's `info.ids`, `[B]` or `[B, T]`. A frame that has since been overwritten is skipped.
             td_errors: `[B]`, or `[B, ...]`, of which the largest counts. One that is not finite is skipped.
         """
-        ids, errors = tf.cast(ids, tf.int64), tf.cast(td_errors, tf.float32)
-        if not ids.shape[:1].is_compatible_with(errors.shape[:1]):
-            raise SpecError(f"ids of shape {ids.shape} do not fit td_errors of shape {errors.shape}.")
-        self._exclusively(self._reprioritize, ids, errors)
+        ids = ids if isinstance(ids, tf.Tensor) else as_tensor(ids, tf.int64)
+        errors = td_errors if isinstance(td_errors, tf.Tensor) else as_tensor(td_errors, tf.float32)
+        self._atomically(self._reprioritize, (), [ids, errors])
 
     def _reprioritize(self, ids: tf.Tensor, errors: tf.Tensor) -> tf.Tensor:
+        if not ids.shape[:1].is_compatible_with(errors.shape[:1]):
+            raise SpecError(f"ids of shape {ids.shape} do not fit td_errors of shape {errors.shape}.")
+        ids, errors = tf.cast(ids, tf.int64), tf.cast(errors, tf.float32)
         ids = ids[:, 0] if ids.shape.rank == 2 else tf.reshape(ids, [-1])
         errors = tf.reduce_max(tf.reshape(tf.abs(errors), [tf.size(ids), -1]), axis=1)
         env_index, time = ids % self._batch_size, ids // self._batch_size
@@ -113,7 +124,7 @@ class PrioritizedReplayBuffer(FrameBuffer):
         self._tree.set(barrier(self._frames.slot(env_index, time, applies)), priorities)
         return self._largest.assign(tf.maximum(self._largest, tf.reduce_max(priorities))).read_value()
 
-    def _clear(self) -> None:
-        super()._clear()
+    def _clear(self, clear_all_variables: bool = False) -> None:
+        super()._clear(clear_all_variables)
         self._tree.clear()
         self._largest.assign(1.0)

@@ -3,13 +3,16 @@
 from typing import Any
 
 import tensorflow as tf
+from tf_agents.replay_buffers.tf_uniform_replay_buffer import TFUniformReplayBuffer
 
 from tfq_policies.core import randomness
+from tfq_policies.core.stock_classes import replaces
 from tfq_policies.replay.base import Draw, FrameBuffer
 from tfq_policies.replay.frames import Added
 from tfq_policies.xla import compilation, table
 
 
+@replaces(TFUniformReplayBuffer)
 class UniformReplayBuffer(FrameBuffer):
     """Stock's `TFUniformReplayBuffer`, compiled by XLA and bounded by episodes. `FrameBuffer` has the details."""
 

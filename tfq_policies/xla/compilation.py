@@ -1,5 +1,6 @@
 """Says how the code being traced will run, and decides whether a function runs under XLA."""
 
+import contextlib
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -16,6 +17,7 @@ _HOST_OPS = (
     *("PyFunc", "EagerPyFunc", "PrintV2", "Write", "Timestamp", "Iterator", "Mutex", "String", "AsString"),
     *("LookupTable", "HashTable", "Ragged", "SparseFillEmptyRows", "SparseSegment", "SparseReshape", "SparseCross"),
     *("SparseTensorDense", "SparseReorder", "DenseBincount", "ImageProjectiveTransform", "CropAndResize"),
+    *("ResizeArea", "ResizeBicubic", "ResizeNearestNeighborGrad", "ScaleAndTranslate"),
 )
 # On a CPU, XLA's convolutions at full resolution take about twice as long as TensorFlow's own. Once they write
 # this many numbers in a call, that costs more than compiling the rest saves.
@@ -51,7 +53,8 @@ def barrier(tensor: tf.Tensor) -> tf.Tensor:
 
 
 # TensorFlow gives the barrier no gradient, and `tf.custom_gradient` would keep each traced graph for ever.
-tf.RegisterGradient("XlaOptimizationBarrier")(lambda _, *upstream: upstream)
+with contextlib.suppress(KeyError):  # It is there already if this package is imported a second time.
+    tf.RegisterGradient("XlaOptimizationBarrier")(lambda _, *upstream: upstream)
 
 
 def start_xla() -> None:

@@ -13,6 +13,8 @@ from tfq_policies.xla import compilation
 
 type Source = float | tf.Tensor | tf.Variable | Callable[[], float | tf.Tensor]
 
+_LARGEST = float(np.finfo(np.float32).max)
+
 
 class Hyperparameter(tf.__internal__.tracking.AutoTrackable):
     """Reads a number, tensor, variable, schedule or Python callable, and checks that it is in range.
@@ -20,27 +22,45 @@ class Hyperparameter(tf.__internal__.tracking.AutoTrackable):
     A callable that reads variables becomes part of the graph, and checkpoints hold those variables. Any
     other is called back from the graph, since tracing would freeze it. This is not a `tf.Module`, so that
     `policy.update()` never copies a step counter that a callable happens to read.
+
+    Args:
+        home: An object and the name of its attribute, if whatever is assigned there is to replace `source`.
     """
 
-    def __init__(self, name: str, source: Source, maximum: float = math.inf) -> None:
+    def __init__(
+        self, name: str, source: Source, maximum: float = math.inf, home: tuple[object, str] | None = None
+    ) -> None:
         self._name = name
         self._maximum = maximum
-        self._is_callable = callable(source)
-        self._read = functools.partial(_value_of, source)  # A partial is not tracked, as a schedule would be.
-        self._variables = _variables_read_by(self._read) if self._is_callable else []
+        # A partial is not tracked, as a schedule or a policy would be.
+        self._assigned = functools.partial(getattr, *home) if home else None
+        self._follow(source)
+
+    def _follow(self, source: Source) -> None:
+        if isinstance(source, tf.keras.optimizers.schedules.LearningRateSchedule):
+            raise ConfigError(f"{self._name} is a schedule with no step to follow. Pass `lambda: schedule(step)`.")
+        if not callable(source) and (tf.executing_eagerly() or not tf.is_tensor(source)):
+            self._checked(source)
+        self._read = functools.partial(_value_of, source)
+        self._variables = _variables_read_by(self._read) if callable(source) else []
         self._named_variables = _variables_named_by(source)
-        if not self._is_callable and (tf.executing_eagerly() or not tf.is_tensor(source)):
-            self.current()
+
+    @property
+    def source(self) -> Source:
+        """What the value comes from now."""
+        if self._assigned and self._assigned() is not self._read.args[0]:
+            self._follow(self._assigned())
+        return self._read.args[0]
 
     @property
     def needs_python(self) -> bool:
         """Whether a graph cannot compute the value by itself."""
-        return self._is_callable and not self._variables
+        return callable(self.source) and not self._variables
 
     def __call__(self) -> tf.Tensor:
         """Returns the present value, as float32."""
         if tf.executing_eagerly():
-            return tf.constant(self.current())
+            return tf.__internal__.EagerTensor(self.current(), "")  # `tf.constant`, without its dispatch.
         if self.needs_python:  # Its variables may have been made since.
             self._variables = _variables_read_by(self._read)
         if not self.needs_python:
@@ -59,10 +79,18 @@ class Hyperparameter(tf.__internal__.tracking.AutoTrackable):
 
     def current(self) -> np.ndarray:
         """Returns the present value as a float32 array, outside any graph."""
-        value = np.asarray(self._read(), np.float64)
+        source = self.source
+        return _as_array(source) if isinstance(source, float | int) else self._checked(_value_of(source))
+
+    def _checked(self, given: float | tf.Tensor) -> np.ndarray:
+        value = np.asarray(given, np.float64)
         if not ((value >= 0) & (value <= self._maximum)).all():
             raise ConfigError(f"{self._name} must be between 0 and {self._maximum:g}, but is {value}.")
-        return np.asarray(np.minimum(value, np.finfo(np.float32).max), np.float32)
+        return _as_array(value)
+
+
+def _as_array(value: float | np.ndarray) -> np.ndarray:
+    return np.asarray(np.minimum(value, _LARGEST), np.float32)
 
 
 def _value_of(source: Source) -> float | tf.Tensor:

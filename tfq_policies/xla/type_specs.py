@@ -1,6 +1,5 @@
 """Completes the type specs that TensorFlow Probability generates, which only a private registry holds."""
 
-
 from tensorflow.python.framework import type_spec_registry
 
 
