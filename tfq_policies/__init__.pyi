@@ -13,6 +13,7 @@ from .action_values.single import SingleActionValue as SingleActionValue
 from .agents.categorical import CategoricalDqnAgent as CategoricalDqnAgent
 from .agents.dqn import DdqnAgent as DdqnAgent
 from .agents.dqn import DqnAgent as DqnAgent
+from .agents.driver import DynamicStepDriver as DynamicStepDriver
 from .core.schedules import LinearSchedule as LinearSchedule
 from .distributions.deterministic import Deterministic as Deterministic
 from .distributions.diag_gaussian import DiagGaussian as DiagGaussian

@@ -25,6 +25,7 @@ from scripts.speed.peers import run_tf_agents
 from scripts.speed.peers.meter import Measured, Meter
 from scripts.speed.peers.report import figure, speed
 from scripts.speed.peers.rows import ROWS
+from tfq_policies.environments import registry
 from tfq_policies.environments.sources import open_batch
 from tfq_policies.training import builders
 from tfq_policies.training.loops import Loop, loop_for
@@ -32,6 +33,7 @@ from tfq_policies.training.loops import Loop, loop_for
 ROW = ROWS["small"]
 SMALL = tfq.Config.load(ROW.workload_path)
 HOSTED, COMPILED = "CartPole-v1", "xla/CartPole-v1"
+WHOLE_STEP = "A whole step, with stock's driver, in one `tf.function`"
 
 
 def through_train(env: str, meter: Meter, **settings: object) -> None:
@@ -73,19 +75,39 @@ def drop_in_calls(agent_class: type, replay_class: type) -> dict[str, Callable[[
         "`tf.function(agent.train)`": functools.partial(tf.function(agent.train), experience),
         "`collect_policy.action`": functools.partial(agent.collect_policy.action, env.current_time_step()),
         "`replay.get_next`": functools.partial(replay.get_next, SMALL.batch_size, 2),
-        "A whole step, with stock's driver, in one `tf.function`": functools.partial(run_round, tf.constant(1)),
+        WHOLE_STEP: functools.partial(run_round, tf.constant(1)),
         "The same without its update": functools.partial(run_round, tf.constant(0)),
     }
 
 
+def compiled_step() -> Callable[[], object]:
+    """Returns the same whole step, with our driver on our CartPole."""
+    agent, replay, _, _ = run_tf_agents.build(ROW, 0, tfq.DqnAgent, tfq.UniformReplayBuffer)
+    env = registry.make(COMPILED).as_tf_environment(1, seed=0)
+    driver = tfq.DynamicStepDriver(env, agent.collect_policy, [replay.add_batch])
+
+    @tf.function
+    def run_round(update_count: tf.Tensor) -> None:
+        driver.run()
+        for _ in tf.range(update_count):
+            agent.train(replay.get_next(SMALL.batch_size, num_steps=2)[0])
+
+    return functools.partial(run_round.get_concrete_function(tf.TensorSpec([], tf.int32)), tf.constant(1))
+
+
+def compare(name: str, *calls: Callable[[], object]) -> None:
+    # Short turns give both sides the same share of the machine's drift.
+    turns = [[timeit.timeit(call, timer=time.process_time, number=20) / 20 for call in calls] for _ in range(15)]
+    stock, ours = map(statistics.median, zip(*turns, strict=True))
+    print(f"| {name} | {1e6 * stock:,.0f} | {1e6 * ours:,.0f} | {stock / ours:.1f}x |", flush=True)
+
+
 def drop_in() -> None:
-    sides = drop_in_calls(DqnAgent, TFUniformReplayBuffer), drop_in_calls(tfq.DqnAgent, tfq.UniformReplayBuffer)
-    print("| µs a call | Stock agent and replay | Ours | Speed-up |\n|---|---|---|---|")
-    for name in sides[0]:
-        # Short turns give both sides the same share of the machine's drift.
-        turns = [[timeit.timeit(side[name], number=20) / 20 for side in sides] for _ in range(41)]
-        stock, ours = map(statistics.median, zip(*turns, strict=True))
-        print(f"| {name} | {1e6 * stock:,.0f} | {1e6 * ours:,.0f} | {stock / ours:.1f}x |", flush=True)
+    stock, ours = drop_in_calls(DqnAgent, TFUniformReplayBuffer), drop_in_calls(tfq.DqnAgent, tfq.UniformReplayBuffer)
+    print("| CPU µs a call | Stock agent and replay | Ours | Speed-up |\n|---|---|---|---|")
+    for name in stock:
+        compare(name, stock[name], ours[name])
+    compare("A whole step, with our driver and environment too", stock[WHOLE_STEP], compiled_step())
 
 
 def interfaces() -> None:

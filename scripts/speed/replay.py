@@ -4,6 +4,7 @@ A cycle adds one CartPole transition, draws 64 with their weights, and sets thos
 """
 
 import statistics
+import time
 import timeit
 from collections.abc import Callable
 
@@ -58,7 +59,7 @@ def our_cycles(capacity: int) -> dict[str, tuple[Callable[[], object], int]]:
     return {
         "Ours in an XLA loop, as in `train`": (lambda: loop(times), CYCLES_A_LOOP),
         "Ours, one XLA call a cycle": (tf.function(cycle, jit_compile=True), 1),
-        "Ours, three eager calls": (cycle, 1),
+        "Ours, three calls from Python": (cycle, 1),
     }
 
 
@@ -68,14 +69,14 @@ def microseconds(capacity: int) -> dict[str, float]:
     for _ in range(TURNS):
         for name, (call, cycles) in contestants.items():
             calls = max(1, 200 // cycles)
-            turns[name].append(timeit.timeit(call, number=calls) / (calls * cycles) * 1e6)
+            turns[name].append(timeit.timeit(call, timer=time.process_time, number=calls) / (calls * cycles) * 1e6)
     return {name: statistics.median(times) for name, times in turns.items()}
 
 
 def main() -> None:
     tfq.use_one_thread()
     small, large = microseconds(10**4), microseconds(10**6)
-    print("| µs a cycle | 10,000 items | 1,000,000 items |\n|---|---|---|")
+    print("| CPU µs a cycle | 10,000 items | 1,000,000 items |\n|---|---|---|")
     for name in small:
         print(f"| {name} | {small[name]:.0f} | {large[name]:.0f} |")
 

@@ -162,12 +162,9 @@ class FrameBuffer(replay_buffer.ReplayBuffer):
     def _num_frames(self) -> tf.Tensor:
         return tf.reduce_sum(tf.minimum(self._frames.cursors.frames, self._max_length))
 
-    def _add_batch(self, items: Nest) -> tf.Operation | None:
+    def _add_batch(self, items: Nest) -> None:
         nest_utils.assert_same_structure(items, self._frames.data_spec)
-        added = self._atomically(
-            self._add_leaves, (), list(map(as_tensor, tf.nest.flatten(items), self._dtypes, strict=True))
-        )
-        return None if tf.executing_eagerly() else added.op
+        self._atomically(self._add_leaves, (), list(map(as_tensor, tf.nest.flatten(items), self._dtypes, strict=True)))
 
     def _add_leaves(self, *leaves: tf.Tensor) -> tf.Tensor:
         def fit(leaf: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:
