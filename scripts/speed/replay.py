@@ -1,14 +1,17 @@
-"""Times a cycle of a full prioritized replay beside cpprb's, and prints a Markdown table. It needs `pip install cpprb`.
+"""Times a cycle of a full prioritized replay beside cpprb's, and prints a Markdown table.
 
-A cycle adds one CartPole transition, draws 64 with their weights, and sets those 64 priorities.
+A cycle adds one CartPole transition, draws 64 with their weights, and sets those 64 priorities. cpprb does
+not build on Python 3.14, so the argument is the Python of another environment, such as 3.11 with `cpprb "numpy<2"`.
 """
 
+import argparse
 import statistics
+import subprocess
 import time
 import timeit
 from collections.abc import Callable
+from pathlib import Path
 
-import cpprb
 import numpy as np
 
 import tfq_policies as tfq  # isort: split
@@ -18,19 +21,6 @@ from tf_agents.trajectories import Trajectory
 
 BATCH, CYCLES_A_LOOP, TURNS = 64, 1_000, 9
 ERRORS = np.random.default_rng(0).exponential(size=BATCH).astype(np.float32)
-
-
-def their_cycle(capacity: int) -> Callable[[], None]:
-    columns = {"obs": {"shape": 4}, "act": {"dtype": np.int32}, "rew": {}, "done": {}}
-    replay = cpprb.PrioritizedReplayBuffer(capacity, columns, next_of="obs")
-    rows, zeros = np.ones([capacity, 4], np.float32), np.zeros(capacity)
-    replay.add(obs=rows, next_obs=rows, act=zeros, rew=zeros, done=zeros)
-
-    def cycle() -> None:
-        replay.add(obs=rows[0], next_obs=rows[0], act=0, rew=1.0, done=0.0)
-        replay.update_priorities(replay.sample(BATCH)["indexes"], ERRORS)
-
-    return cycle
 
 
 def our_cycles(capacity: int) -> dict[str, tuple[Callable[[], object], int]]:
@@ -63,19 +53,23 @@ def our_cycles(capacity: int) -> dict[str, tuple[Callable[[], object], int]]:
     }
 
 
-def microseconds(capacity: int) -> dict[str, float]:
-    contestants = {"cpprb, three calls": (their_cycle(capacity), 1), **our_cycles(capacity)}
+def microseconds(capacity: int, peer_python: str) -> dict[str, float]:
+    contestants = our_cycles(capacity)
     turns: dict[str, list[float]] = {name: [] for name in contestants}
     for _ in range(TURNS):
         for name, (call, cycles) in contestants.items():
             calls = max(1, 200 // cycles)
             turns[name].append(timeit.timeit(call, timer=time.process_time, number=calls) / (calls * cycles) * 1e6)
-    return {name: statistics.median(times) for name, times in turns.items()}
+    theirs = subprocess.check_output([peer_python, Path(__file__).with_name("peers") / "run_cpprb.py", str(capacity)])
+    return {"cpprb, three calls": float(theirs)} | {name: statistics.median(times) for name, times in turns.items()}
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("peer_python")
+    peer_python = parser.parse_args().peer_python
     tfq.use_one_thread()
-    small, large = microseconds(10**4), microseconds(10**6)
+    small, large = microseconds(10**4, peer_python), microseconds(10**6, peer_python)
     print("| CPU µs a cycle | 10,000 items | 1,000,000 items |\n|---|---|---|")
     for name in small:
         print(f"| {name} | {small[name]:.0f} | {large[name]:.0f} |")

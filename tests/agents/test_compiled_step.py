@@ -79,6 +79,10 @@ def python_noise(kind):
     return made
 
 
+def branching(q):
+    return q * 2 if tf.reduce_sum(q) > 5 else q
+
+
 def through(function):
     def program(kind):
         made = agent(kind, Wrapped(function))
@@ -102,7 +106,7 @@ class SameAsStockTest(modes.TestCase):
         ("sparse_momentum", sparse_momentum, "ResourceGather"),
         ("assigned_gamma", assigned_gamma, None),
         ("python_noise", python_noise, "random numbers"),
-        ("python_branch", through(lambda q: q * 2 if tf.reduce_sum(q) > 5 else q), "cannot be traced"),
+        ("python_branch", through(branching), "cannot be traced"),
         ("bicubic", resized(lambda images: tf.image.resize(images, [1, 3], "bicubic")), "ScaleAndTranslate|Resize"),
         ("upsampling", resized(layers.UpSampling2D()), "Resize"),
     )
@@ -156,3 +160,20 @@ class TargetTest(modes.TestCase):
         for made, at_the_mean in ((given, [[-0.2, -0.2]]), (inside, [[0, 0]])):
             for net in (made._q_network, made._target_q_network):
                 self.assertAllClose(net(tf.constant([[10.0, 10.0]]))[0], at_the_mean)
+
+
+class InCallersFunctionTest(modes.TestCase):
+    def test_autograph_rewrites_the_users_code_as_in_stock(self):
+        def loss(target, value):
+            return (target - value) ** 2 if tf.reduce_sum(target) > 3 else value
+
+        made = agent(tfq.DqnAgent, Wrapped(branching), td_errors_loss_fn=loss)
+        replay = tfq.UniformReplayBuffer(made.collect_data_spec, 1)
+
+        @tf.function
+        def program():
+            for time in range(2):
+                replay.add_batch(tf.nest.map_structure(lambda leaf, time=time: leaf[:, time], step()))
+            return made.train(replay.get_next(1, 2)[0]).loss
+
+        self.assertAllClose(program(), (1 + 8 - 1) ** 2)

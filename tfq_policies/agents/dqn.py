@@ -26,6 +26,7 @@ from tfq_policies.policies.boltzmann import BoltzmannPolicy
 from tfq_policies.policies.epsilon_greedy import EpsilonGreedyPolicy
 from tfq_policies.policies.greedy import GreedyPolicy
 from tfq_policies.policies.q_policy import QPolicy
+from tfq_policies.xla.compilation import with_autograph
 from tfq_policies.xla.hyperparameter import Source
 
 # Stock's loss goes through these: the last one makes the policies that select the next action.
@@ -254,7 +255,8 @@ class DqnAgent(dqn_agent.DqnAgent):
         if not overridden(self, _LOSS_HOOKS):
             return trainer.loss(experience, weights, training, loss)
         with trainer.int64_step():
-            return super()._loss(experience, loss.element_loss, loss.gamma, loss.reward_scale, weights, training)
+            stock_loss = with_autograph(super()._loss)
+            return stock_loss(experience, td_errors_loss_fn, loss.gamma, loss.reward_scale, weights, training)
 
     def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
         self._tfq_trainer.prepare_optimizer()  # So that a checkpoint is whole, and restores at once.

@@ -12,6 +12,7 @@ from tfq_policies.core.stock_classes import overridden
 from tfq_policies.environments.tensor.base import TensorTFEnvironment
 from tfq_policies.policies.base import acts_on_its_value, python_state
 from tfq_policies.replay.base import FrameBuffer
+from tfq_policies.xla.compilation import with_autograph
 from tfq_policies.xla.faithful import Faithful
 
 
@@ -26,7 +27,7 @@ class DynamicStepDriver(dynamic_step_driver.DynamicStepDriver):
         self, time_step: TimeStep | None = None, policy_state: Nest = None, maximum_iterations: int | None = None
     ) -> tuple[TimeStep, Nest]:
         if not self._drives_only_ours():
-            return super()._run(time_step, policy_state, maximum_iterations)
+            return with_autograph(super()._run)(time_step, policy_state, maximum_iterations)
         seed = tf.cast(randomness.as_seed(None), tf.int64)
         return self._compiled_loop(time_step, policy_state, maximum_iterations, seed, self.policy.rate())
 

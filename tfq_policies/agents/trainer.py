@@ -73,7 +73,8 @@ class Trainer:
 
     def td_loss(self) -> td.TdLoss:
         agent = self._agent
-        settings = (agent.double is True, agent._gamma, agent._reward_scale_factor, agent._td_errors_loss_fn)
+        element_loss = compilation.with_autograph(agent._td_errors_loss_fn)
+        settings = (agent.double is True, agent._gamma, agent._reward_scale_factor, element_loss)
         return td.TdLoss(self.online, self.target, *settings, self.terms)
 
     def prepare_optimizer(self) -> None:
@@ -129,7 +130,7 @@ class Trainer:
         if not compilation.in_xla():
             tf.debugging.check_numerics(checked, _FAULT)
         if agent._update_target is not self.target_updater:
-            agent._update_target()
+            compilation.with_autograph(agent._update_target)()
 
         if may_record:
             with tf.summary.record_if(records):
@@ -155,7 +156,9 @@ class Trainer:
 
         def loss() -> Loss:
             with self.int64_step():
-                return agent._loss(experience, **settings, weights=weights, training=True), {}
+                return compilation.with_autograph(agent._loss)(
+                    experience, **settings, weights=weights, training=True
+                ), {}
 
         differentiate = functools.partial(descent.differentiate, loss, self._keeps_sparse())
         return self._counted(descent.learn(differentiate, tf.nest.flatten(experience)[0]), {})

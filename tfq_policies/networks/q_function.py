@@ -18,6 +18,7 @@ from tfq_policies.networks.heads import Head, QuadraticHead, ScalarHead
 from tfq_policies.networks.layouts import BinnedLayout, BranchingLayout, JointLayout, Layout
 from tfq_policies.networks.mixed_layout import mixed_layout
 from tfq_policies.networks.quadratic_layout import QuadraticLayout
+from tfq_policies.xla.compilation import with_autograph
 
 Splitter = Callable[[Nest], tuple[Nest, Nest]]
 
@@ -147,7 +148,7 @@ class QFunction:
     ) -> tuple[ActionValue, Nest]:
         """Returns the action value of observations `[B]` or `[B, T]`, and the network's next state."""
         observation = tf.nest.map_structure(tf.convert_to_tensor, observation)
-        features, mask = self.splitter(observation) if self.splitter else (observation, None)
+        features, mask = with_autograph(self.splitter)(observation) if self.splitter else (observation, None)
         mask = tf.nest.map_structure(lambda leaf: None if leaf is None else tf.convert_to_tensor(leaf), mask)
         mask = mask_reading.spelled_out(mask, self._mask_spec)
         arguments: dict[str, Any] = self.head.network_arguments(seed)

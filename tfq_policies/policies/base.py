@@ -141,7 +141,7 @@ class ValuePolicy(tf_policy.TFPolicy):
 
     def _action(self, time_step: TimeStep, policy_state: Nest, seed: randomness.Seed = None) -> PolicyStep:
         if overridden(self, _DISTRIBUTION_HOOKS):
-            return tf_policy.TFPolicy._action(self, time_step, policy_state, seed)
+            return compilation.with_autograph(tf_policy.TFPolicy._action)(self, time_step, policy_state, seed)
         act = self._act if compilation.is_saving() else self._compiled_act
         seed = tf.cast(randomness.as_seed(seed), tf.int64) if self.is_stochastic else None
         return act(time_step, policy_state, self.rate(), seed)

@@ -20,6 +20,7 @@ from tfq_policies.errors import SpecError
 from tfq_policies.networks.q_function import own_splitter
 from tfq_policies.policies import bandit_info
 from tfq_policies.policies.base import Evaluation, ValuePolicy, acts_on_its_value
+from tfq_policies.xla.compilation import with_autograph
 
 tfd = tfp.distributions
 
@@ -56,7 +57,7 @@ class DistributionAdapter(ValuePolicy):
 
     def _evaluate(self, time_step: TimeStep, policy_state: Nest, seed: tf.Tensor | None) -> Evaluation:
         try:
-            step = self._policy.distribution(time_step, policy_state)
+            step = with_autograph(self._policy.distribution)(time_step, policy_state)
         except NotImplementedError as error:
             name = type(self._policy).__name__
             raise SpecError(f"{name} has no distribution, which wrapping or exporting it needs.") from error

@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
 from tensorflow.core.framework import node_def_pb2
+from tensorflow.python.autograph.core import config as autograph_config
 from tensorflow.python.saved_model import save_context
 
 from tfq_policies.core.specs import Nest
@@ -22,6 +23,16 @@ _HOST_OPS = (
 # On a CPU, XLA's convolutions at full resolution take about twice as long as TensorFlow's own. Once they write
 # this many numbers in a call, that costs more than compiling the rest saves.
 _MOST_CONVOLVED = 4_000_000
+
+# A user's `tf.function` would have AutoGraph rewrite this package, which takes seconds and breaks newer Python.
+autograph_config.CONVERSION_RULES = (autograph_config.DoNotConvert("tfq_policies"), *autograph_config.CONVERSION_RULES)
+
+
+def with_autograph(function: Callable[..., Nest]) -> Callable[..., Nest]:
+    """Returns a user's function as AutoGraph rewrites it, if the `tf.function` being traced asks for that."""
+    context = tf.__internal__.autograph.control_status_ctx()
+    is_asked = context.status is type(context.status).ENABLED
+    return tf.__internal__.autograph.tf_convert(function, context) if is_asked else function
 
 
 def in_xla() -> bool:

@@ -94,7 +94,7 @@ def _as_array(value: float | np.ndarray) -> np.ndarray:
 
 
 def _value_of(source: Source) -> float | tf.Tensor:
-    return source() if callable(source) else source
+    return compilation.with_autograph(source)() if callable(source) else source
 
 
 def _variables_read_by(read: Callable[[], float | tf.Tensor]) -> list[tf.Variable]:
