@@ -15,7 +15,7 @@ from tfq_policies.networks.heads import ElementLoss, ScalarHead, Target
 from tfq_policies.networks.q_function import QFunction
 from tfq_policies.xla.compilation import barrier
 
-_NEGLIGIBLE_GAP = 0.1
+_NEGLIGIBLE_GAP = 0.05
 
 
 class TdErrors(NamedTuple):

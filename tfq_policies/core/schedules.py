@@ -29,7 +29,8 @@ class LinearSchedule(tf.Module):
         if length < 0:
             raise ConfigError(f"A schedule's length must be 0 or more, but is {length}.")
         self.start, self.end, self.length = start, end, length
-        self._checkpoint = tf.train.Checkpoint(step=step)  # Not a module, so `policy.update()` leaves `step` alone.
+        self._checkpoint = tf.__internal__.tracking.AutoTrackable()  # Not a module, so `policy.update()` leaves it.
+        self._checkpoint.step = step
 
     def __call__(self) -> tf.Tensor:
         return linear(self.start, self.end, self.length, self._checkpoint.step)

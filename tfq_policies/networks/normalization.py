@@ -11,23 +11,29 @@ from tfq_policies.action_values.rescaling import rescaled
 from tfq_policies.core import moments, specs
 from tfq_policies.core.moments import StepMoments
 from tfq_policies.core.specs import Kind, Nest
+from tfq_policies.networks.features import as_numbers, image_axes
+
+_LARGE_IMAGE = 4_000  # Numbers in a leaf.
 
 
 class _Leaf:
     """How one numeric leaf is standardised: each element alone, or an image's by channel."""
 
-    def __init__(self, spec: tf.TensorSpec, shared_axes: tuple[int, ...], start: int) -> None:
+    def __init__(self, spec: tf.TensorSpec, start: int) -> None:
+        shared_axes = image_axes(spec) or ()
         self.axes = [0, *(1 + axis for axis in shared_axes)]
         self.shape = [1 if axis in shared_axes else size for axis, size in enumerate(spec.shape)]
         self.columns = slice(start, start + math.prod(self.shape))
 
 
-def is_number(spec: tf.TensorSpec) -> bool:
-    """Says whether a leaf is a quantity in some units, rather than a category, a pixel or a flag."""
-    is_flag = (
-        spec.dtype.is_integer and hasattr(spec, "minimum") and np.min(spec.minimum) >= 0 >= np.max(spec.maximum) - 1
+def _is_quantity(spec: tf.TensorSpec) -> bool:
+    """Says whether a leaf is in some units, as a category and a flag are not. A small image may hold codes."""
+    if specs.kind_of(spec) is Kind.PIXELS:
+        return spec.shape.num_elements() < _LARGE_IMAGE
+    is_flag = hasattr(spec, "minimum") and np.min(spec.minimum) >= 0 and np.max(spec.maximum) <= 1
+    return spec.dtype.is_floating or (
+        spec.dtype.is_integer and not is_flag and specs.kind_of(spec) is not Kind.CATEGORICAL
     )
-    return specs.kind_of(spec) in (Kind.NUMERIC, None) and spec.dtype != tf.bool and not is_flag
 
 
 class Normalizer(tf.Module):
@@ -37,18 +43,18 @@ class Normalizer(tf.Module):
 
     Args:
         observation_spec: The spec of an observation as it comes.
-        shared_axes: For each leaf of its features, the axes that share statistics, or None to leave it as it is.
+        wanted: For each leaf of its features, whether to standardise it if it is a quantity.
         gamma: The discount of the returns, or None to leave them as they are.
     """
 
-    def __init__(self, observation_spec: Nest, shared_axes: list[tuple[int, ...] | None], gamma: float | None) -> None:
+    def __init__(self, observation_spec: Nest, wanted: list[bool], gamma: float | None) -> None:
         super().__init__(name="normalizer")
         features, mask = specs.split_mask(observation_spec)
         leaves: list[_Leaf | None] = []
         outputs, width = [], 0
-        for spec, axes in zip(tf.nest.flatten(features), shared_axes, strict=True):
-            leaves.append(leaf := None if axes is None else _Leaf(spec, axes, width))
-            outputs.append(tf.TensorSpec(spec.shape, tf.float32, spec.name) if leaf else spec)
+        for spec, is_wanted in zip(tf.nest.flatten(features), wanted, strict=True):
+            leaves.append(leaf := _Leaf(spec, width) if is_wanted and _is_quantity(spec) else None)
+            outputs.append(as_numbers(spec) if leaf else spec)
             width = leaf.columns.stop if leaf else width
         output_spec = specs.join_mask(tf.nest.pack_sequence_as(features, outputs), mask)
         self._leaves, self._output_spec = (lambda: leaves), (lambda: output_spec)  # A module would wrap the nests.
@@ -96,14 +102,18 @@ class Normalizer(tf.Module):
         """Returns the network's action value in the units of the task's rewards."""
         return value if self._gamma is None else rescaled(value, self.scale, self._applied[0])
 
-    def update(self, windows: Trajectory) -> None:
-        """Takes in the first observation of each of the windows `[B, T]`, and all their transitions."""
+    def update(self, windows: Trajectory, pace: tf.Tensor | float = 1.0) -> None:
+        """Takes in the first observation of each of the windows `[B, T]`, and all their transitions.
+
+        After the first batch, a `pace` below 1 makes the batch count for less.
+        """
         if self._statistics is None:
             return
         sizes = [1, 1, len(StepMoments._fields), self._width, self._width]
         batches, largest, steps, means, variances = tf.split(self._statistics.read_value(), sizes)
         counts = tf.not_equal(windows.step_type, StepType.LAST)
-        rate = tf.where(tf.reduce_any(counts), 3 / (batches + 3), 0)
+        rate = tf.where(batches > 0, tf.cast(pace, tf.float64) * 3 / (batches + 3), 1)
+        rate = tf.where(tf.reduce_any(counts), rate, 0)
         applied = [tf.constant([0, 1], tf.float64)]
         if self._gamma is not None:
             r, g = (tf.where(counts, tf.cast(part, tf.float64), 0) for part in (windows.reward, windows.discount))
@@ -131,6 +141,6 @@ class Normalizer(tf.Module):
 def _shift_and_scale(steps: StepMoments, largest_reward: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     mean, variance = steps.return_moments()
     # Rewards are seldom independent, and a better policy moves the mean, so returns spread further than that.
-    drift = 0.25 * mean
+    drift = 0.15 * mean
     scale = tf.maximum(tf.sqrt(variance + drift**2), largest_reward / 4)
     return mean, tf.where(scale > 0, scale, 1)

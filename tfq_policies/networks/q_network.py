@@ -59,6 +59,8 @@ class QNetwork(network.Network):
         lstm_size: The size of an LSTM after the hidden layers, if any. It resets when an episode starts.
     """
 
+    _advantage_scale = 1.0
+
     def __init__(
         self,
         input_tensor_spec: Nest,
@@ -199,6 +201,8 @@ class QNetwork(network.Network):
         size = embedding.shape[-2] if self._is_implicit else self._rows
         numbers = specs.reshape_inner(self._q_value_layer(embedding), rank, [size, sum(widths)])
         value = self._value_layer(embedding) if self._value_layer else None
+        if value is not None and self._advantage_scale != 1:
+            numbers *= self._advantage_scale
         masks = [None] * len(branches) if value is None else layout.masks(mask, rank)
         outputs = []
         for branch, flat, legal in zip(branches, tf.split(numbers, widths, axis=-1), masks, strict=True):

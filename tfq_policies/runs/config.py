@@ -69,7 +69,7 @@ class Config:
     gamma: float = setting(0.99, "The discount.", 0, 1)
     n_step: int = setting("auto", "The most rewards in a return before it bootstraps.", 1, 256)
     td_lambda: float | Literal["off"] = setting(
-        0.9, "The lambda of the returns, which leave out the cost of exploring; `off` for plain n-step returns.", 0, 1
+        0.8, "The lambda of the returns, which leave out the cost of exploring; `off` for plain n-step returns.", 0, 1
     )
     double: bool = setting(True, "Let the online network select the next action.")
     loss: Literal["huber", "squared"] | Code = setting("squared", "The loss of the `scalar` and `naf` heads.")

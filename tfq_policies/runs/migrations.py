@@ -7,6 +7,7 @@ FORMAT_1_BEHAVIOUR = {
     "normalize_observations": False,
     "normalize_rewards": False,
     "legacy_inputs": True,
+    "atari_preprocessing": False,
     "td_lambda": "off",
     "hold_steps": 1,
     "novelty": 0.0,

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tf_agents.networks.network import Network
 from tf_agents.trajectories import Trajectory, time_step_spec
@@ -15,14 +16,14 @@ from tfq_policies.agents.dqn import DdqnAgent, DqnAgent
 from tfq_policies.agents.td import Penalty, Terms
 from tfq_policies.agents.updates import GatedAdam
 from tfq_policies.core import losses, schedules, specs
-from tfq_policies.core.specs import Kind, Nest
+from tfq_policies.core.specs import Nest
 from tfq_policies.errors import ConfigError
 from tfq_policies.exploration.held import HeldEpsilonGreedy
 from tfq_policies.exploration.strategies import AfterWarmUp, Boltzmann, EpsilonGreedy, Exploration
-from tfq_policies.networks import heads
+from tfq_policies.networks import features, heads
 from tfq_policies.networks.layouts import is_on_combinations
-from tfq_policies.networks.normalization import Normalizer, is_number
-from tfq_policies.networks.packed import PackedQNetwork
+from tfq_policies.networks.normalization import Normalizer
+from tfq_policies.networks.packed import PackedQNetwork, SmallAdvantageQNetwork
 from tfq_policies.networks.preprocessing import Preprocessing
 from tfq_policies.networks.q_function import brought, default_head
 from tfq_policies.policies.preprocessed import PreprocessedPolicy
@@ -36,17 +37,16 @@ from tfq_policies.training.action_counts import ActionCounts
 from tfq_policies.training.collector import Collector, frame_spec
 from tfq_policies.training.counters import Counters
 from tfq_policies.training.learner import Learner
-from tfq_policies.training.updater import Updater, UpdateSchedule
+from tfq_policies.training.updater import Rates, Updater, UpdateSchedule
 from tfq_policies.xla.seeding import seeded
 
 Clock = Callable[[], tf.Tensor]
 """Returns the number of environment steps so far."""
 
-_ATARI_CONVOLUTIONS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # Mnih et al., 2015.
-_SMALLEST_ATARI_SIDE = 36
 # The online, target and best weights, their gradient and Adam's two moments.
 _COPIES_OF_A_WEIGHT = 6
 _SMALLEST_BLOCK, _LARGEST_BLOCK, _MOST_BLOCK_NUMBERS = 8, 64, 8_000_000
+_LATE_LEARNING_RATE = 0.05
 _LOSSES: dict[Any, heads.ElementLoss] = {"huber": losses.huber, "squared": losses.squared}
 
 
@@ -58,7 +58,7 @@ def preprocessing(config: Config, observation_spec: Nest) -> Preprocessing:
             function = function(**config.preprocessor_args)
         elif config.preprocessor_args:
             function = functools.partial(function, **config.preprocessor_args)
-        return Preprocessing(observation_spec, function, config.frame_stack)
+        return Preprocessing(observation_spec, function, config.frame_stack, legacy=config.legacy_inputs)
 
 
 def _head(config: Config, mask_spec: Nest, action_spec: Nest) -> heads.Head:
@@ -82,15 +82,9 @@ def _head(config: Config, mask_spec: Nest, action_spec: Nest) -> heads.Head:
 
 def convolutions(config: Config, observation_spec: Nest) -> Any:
     """Returns the built-in network's convolutions, if it has any."""
-    if config.conv != "auto":
-        return config.conv
-    leaves = tf.nest.flatten(specs.split_mask(observation_spec)[0])
-    grids = [leaf.shape for leaf in leaves if leaf.shape.rank >= 2]
-    if not any(leaf.shape.rank == 3 or specs.kind_of(leaf) is Kind.PIXELS for leaf in leaves):
-        return None
-    if min(sorted(shape)[-2] for shape in grids) >= _SMALLEST_ATARI_SIDE:
-        return _ATARI_CONVOLUTIONS
-    return ((16, 3, 1),) if min(min(shape[:2]) for shape in grids) >= 3 else None
+    return (
+        features.default_convolutions(observation_spec, config.legacy_inputs) if config.conv == "auto" else config.conv
+    )
 
 
 @contextlib.contextmanager
@@ -116,6 +110,8 @@ def _within_memory() -> Iterator[None]:
 
 def _network(config: Config, inputs: Preprocessing, input_spec: Nest, action_spec: Nest, head: heads.Head) -> Network:
     factory = own_code.imported(config, "network") if config.network else PackedQNetwork
+    if not config.network and config.normalize_rewards and not isinstance(head, heads.CategoricalHead):
+        factory = SmallAdvantageQNetwork
     offered = {
         "conv_layer_params": convolutions(config, inputs.frame_spec),
         "fc_layer_params": config.hidden,
@@ -123,7 +119,7 @@ def _network(config: Config, inputs: Preprocessing, input_spec: Nest, action_spe
         "head": head,
         "layer_norm": config.layer_norm,
     }
-    if factory is PackedQNetwork:
+    if not config.network:
         offered["lstm_size"] = config.lstm_size
     elif config.lstm_size:
         raise ConfigError("lstm_size is for the built-in network. Give your own network its sizes in network_args.")
@@ -150,23 +146,22 @@ def _optimizer(config: Config, learning_rate: Callable[[], tf.Tensor]) -> Any:
 def normalizer(config: Config, inputs: Preprocessing) -> Normalizer:
     """Returns the normaliser of what `inputs` gives. A user's own network gets its integers as they are."""
 
-    def shared_axes(spec: tf.TensorSpec) -> tuple[int, ...] | None:
-        if not (config.normalize_observations and is_number(spec)) or (config.network and not spec.dtype.is_floating):
-            return None
-        return (0, 1) if spec.shape.rank > 2 else ()
-
     leaves = tf.nest.flatten(specs.split_mask(inputs.output_spec)[0])
-    return Normalizer(
-        inputs.output_spec, [*map(shared_axes, leaves)], config.gamma if config.normalize_rewards else None
-    )
+    wanted = [config.normalize_observations and (leaf.dtype.is_floating or not config.network) for leaf in leaves]
+    return Normalizer(inputs.output_spec, wanted, config.gamma if config.normalize_rewards else None)
 
 
 def agent(
-    config: Config, inputs: Preprocessing, input_spec: Nest, action_spec: Nest, clock: Clock, penalty: Penalty | None
+    config: Config,
+    inputs: Preprocessing,
+    input_spec: Nest,
+    action_spec: Nest,
+    learning_rate: Callable[[], tf.Tensor],
+    penalty: Penalty | None,
 ) -> DqnAgent:
     """Returns an initialised agent for observations of `input_spec`, which began as the output of `inputs`."""
     head = _head(config, specs.split_mask(input_spec)[1], action_spec)
-    optimizer = _optimizer(config, lambda: schedules.at(config.learning_rate, clock()))
+    optimizer = _optimizer(config, learning_rate)
     loss = _LOSSES.get(config.loss) or own_code.imported(config, "loss")
     td_lambda = None if config.td_lambda == "off" else config.td_lambda
     # A target network that is copied just before each round would choose what the online one does.
@@ -247,6 +242,27 @@ def exploration(
     return AfterWarmUp(own, is_warming), lambda: schedules.at(config.epsilon, clock())
 
 
+def _rates(config: Config, stored: Config, clock: Clock) -> Rates:
+    """`config` has the schedules that are "auto" in `stored`."""
+    largest = max(np.ravel(config.learning_rate)[:2])
+
+    def share() -> tf.Tensor:
+        linear = schedules.at(config.learning_rate, clock()) / (largest or 1)
+        if stored.learning_rate != "auto":
+            return linear
+        # The small steps at the end average the noise away. Only a `QLearner` goes on beyond them.
+        return tf.where(clock() > config.steps + config.steps_per_round, _LATE_LEARNING_RATE, linear**2)
+
+    return Rates(
+        learning_rate=lambda: (
+            largest * share() if stored.learning_rate == "auto" else schedules.at(config.learning_rate, clock())
+        ),
+        pace=lambda: share() ** 2,
+        beta=lambda: schedules.at(config.priority_beta, clock()),
+        novelty=(lambda: schedules.at(config.novelty, clock())) if config.novelty else None,
+    )
+
+
 def learner(
     config: Config,
     observation_spec: Nest,
@@ -266,10 +282,11 @@ def learner(
     config = defaults.with_schedules(stored)
     counters = Counters(len(ActionCounts(action_spec).names))
     clock = (lambda: counters.steps() % period) if period else counters.steps
+    rates = _rates(config, stored, clock)
     with seeded(config.seed):
         inputs = preprocessing(config, observation_spec)
         units = normalizer(config, inputs)
-        built = agent(config, inputs, units.output_spec, action_spec, clock, penalty)
+        built = agent(config, inputs, units.output_spec, action_spec, rates.learning_rate, penalty)
     window = built.train_sequence_length or config.sequence_length + 1
     frames = replay(config, frame_spec(inputs, built.policy), num_envs, window)
     explore = exploration(config, clock, lambda: units.scale if stored.temperature == "auto" else 1.0)
@@ -278,8 +295,6 @@ def learner(
     )
     schedule = UpdateSchedule(*(getattr(config, name) for name in UpdateSchedule._fields))
     block = _block(config, built.q_function.network, units.output_spec)
-    novelty = (lambda: schedules.at(config.novelty, clock())) if config.novelty else None
-    beta = lambda: schedules.at(config.priority_beta, clock())  # noqa: E731
-    updater = Updater(built, frames, units, counters, schedule, window, config.seed, beta, block, novelty)
+    updater = Updater(built, frames, units, counters, schedule, window, config.seed, rates, block)
     policy = PreprocessedPolicy(built.policy, inputs, normalizer=units)
     return Learner(stored, policy, collector, updater, counters, config)

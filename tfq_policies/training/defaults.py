@@ -73,13 +73,13 @@ def with_schedules(config: Config) -> Config:
     """Resolves what follows `steps` as it is now. A run that starts from trained weights is gentler."""
     steps, is_ours = config.steps, config.epsilon == "auto" and config.exploration == "epsilon"
     is_warm = bool(config.start_from)
-    learning_rate = (1e-3 if config.batch_size > 32 else 5e-4) * (0.3 if is_warm else 1)
+    learning_rate = (2e-3 if config.batch_size > 32 else 5e-4) * (0.3 if is_warm else 1)
     return filled(
         config,
-        learning_rate=(learning_rate, 1e-5, steps),
-        epsilon=(0.1 if is_warm else 1.0, 0.02, steps * 3 // 10),
-        temperature=(0.02 if is_warm else 0.3, 0.005, steps * 3 // 10),
+        learning_rate=(learning_rate, 0.0, steps),
+        epsilon=(0.1 if is_warm else 1.0, 0.02, steps // 5),
+        temperature=(0.02 if is_warm else 0.3, 0.005, steps // 5),
         hold_steps=100 if is_ours else 1,
-        novelty=(0.1, 0.0, steps // 2) if is_ours and config.normalize_rewards and not is_warm else 0.0,
+        novelty=(0.1, 0.0, steps * 35 // 100) if is_ours and config.normalize_rewards and not is_warm else 0.0,
         priority_beta=(0.4, 1.0, steps),
     )

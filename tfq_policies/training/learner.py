@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 from tf_agents.trajectories import TimeStep
 
-from tfq_policies.core import schedules, specs
+from tfq_policies.core import specs
 from tfq_policies.networks.preprocessing import Preprocessing
 from tfq_policies.policies.greedy import GreedyPolicy
 from tfq_policies.policies.preprocessed import PreprocessedPolicy
@@ -44,7 +44,9 @@ class Learner(tf.Module):
     def unmasked_policy(self) -> PreprocessedPolicy:
         """Returns `policy` for observations that come without their mask."""
         inputs, q_function = self.policy.preprocessing, self.updater.agent.q_function
-        inputs = Preprocessing(specs.split_mask(inputs.input_spec)[0], inputs.function, inputs.frame_stack)
+        inputs = Preprocessing(
+            specs.split_mask(inputs.input_spec)[0], inputs.function, inputs.frame_stack, legacy=inputs.legacy
+        )
         units = self.updater.normalizer
         steps = self.policy.time_step_spec._replace(observation=specs.split_mask(units.output_spec)[0])
         policy = QPolicy(steps, self.policy.action_spec, q_function.network, head=q_function.head)
@@ -64,6 +66,6 @@ class Learner(tf.Module):
             **means(totals.episodes, q_value=totals.q_values, discounted_return=totals.discounted_returns),
             **means(totals.updates, loss=totals.losses, td_error=totals.td_errors, gradient_norm=totals.gradient_norms),
             rate: float(self.collector.rate()),
-            "learning_rate": float(schedules.at(self.resolved.learning_rate, self.counters.steps())),
+            "learning_rate": float(self.updater.rates.learning_rate()),
             "action_shares": self.collector.action_counts.shares(actions),
         }

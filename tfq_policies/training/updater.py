@@ -1,5 +1,6 @@
 """The half of training that meets the replay: it makes the updates that the clock says are due."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -41,6 +42,22 @@ class UpdateSchedule(NamedTuple):
         return steps // self.steps_per_round - max(self.learning_starts - 1, 0) // self.steps_per_round
 
 
+@dataclasses.dataclass(frozen=True)
+class Rates:
+    """The numbers that follow the clock.
+
+    Attributes:
+        pace: From 0 to 1, how fast the normaliser may move. A network whose steps have become small could not follow.
+        beta: The exponent of a prioritized replay's importance weights.
+        novelty: The weight of the bonus for reaching a rare state, if there is one.
+    """
+
+    learning_rate: Callable[[], tf.Tensor]
+    pace: Callable[[], tf.Tensor]
+    beta: Callable[[], tf.Tensor]
+    novelty: Callable[[], tf.Tensor] | None
+
+
 def first_state(window: Trajectory) -> Nest:
     """Returns the network's state as it was when each of the windows `[B, T]` began."""
     return tf.nest.map_structure(lambda leaf: leaf[:, 0], window.policy_info)
@@ -51,10 +68,8 @@ class Updater(tf.Module):
 
     Args:
         window: The frames in a sampled window.
-        beta: Gives the exponent of a prioritized replay's importance weights.
         block: How many updates share a sample. With more than 1, the target of every transition in its windows
             is computed once, in one large batch. Each update then takes one transition from each of many windows.
-        novelty: Gives the weight of the bonus for reaching a rare state, if there is one.
     """
 
     def __init__(
@@ -66,14 +81,13 @@ class Updater(tf.Module):
         schedule: UpdateSchedule,
         window: int,
         seed: int,
-        beta: Callable[[], tf.Tensor],
+        rates: Rates,
         block: int = 1,
-        novelty: Callable[[], tf.Tensor] | None = None,
     ) -> None:
         super().__init__(name="updater")
         self.agent, self.replay, self.normalizer = agent, replay, normalizer
         self.schedule, self.window, self.block = schedule, window, block
-        self._counters, self._seed, self.beta, self._novelty = counters, seed, beta, novelty
+        self._counters, self._seed, self.rates = counters, seed, rates
 
     def learn(self) -> tf.Tensor:
         """Brings the target network and the updates up to the clock. Says whether every update was finite."""
@@ -94,7 +108,7 @@ class Updater(tf.Module):
         """Makes a block of updates, and says whether they were finite."""
         if self.block == 1:
             window, info = self.sample(self.schedule.batch_size)
-            weights = info.weights ** self.beta() if hasattr(info, "weights") else None
+            weights = info.weights ** self.rates.beta() if hasattr(info, "weights") else None
             update = self.agent.learn(window, weights, first_state(window))
             if isinstance(self.replay, PrioritizedReplayBuffer):
                 self.replay.update_priorities(info.ids, update.info.extra.td_error)
@@ -130,14 +144,14 @@ class Updater(tf.Module):
         return tf.nest.map_structure(by_update, targeted)
 
     def _prepared(self, windows: Trajectory) -> Trajectory:
-        self.normalizer.update(windows)
+        self.normalizer.update(windows, self.rates.pace())
         windows = self.normalizer.windows(windows)
-        if not self._novelty:
+        if not self.rates.novelty:
             return windows
         bonus = novelty.bonus(windows.observation, self.normalizer.output_spec, self._next_seed(_NOVELTY_STREAM))
         # Centred, so that it is no reward for staying alive where every state is new.
         bonus = tf.roll(bonus - tf.reduce_mean(bonus), -1, axis=1)
-        return windows._replace(reward=windows.reward + self._novelty() * bonus)
+        return windows._replace(reward=windows.reward + self.rates.novelty() * bonus)
 
     def _next_seed(self, stream: int) -> tf.Tensor:
         return randomness.counted(self._seed, self.agent.update_count, stream)
