@@ -102,6 +102,9 @@ class ProgressDisplay:
             self._console.print(
                 f"Evaluation at {report.steps:,} steps: return {report.eval_return:.2f}, std {report.eval_std:.2f}{cut}"
             )
+        if figures := [f"{name} {value:.4g}" for name, value in (report.eval_figures or {}).items()]:
+            opening = f"Evaluation at {report.steps:,} steps:" if report.eval_return is None else " "
+            self._console.print(opening, ", ".join(figures))
 
     def _status(self) -> str:
         first, last = self._recent[0], self._recent[-1]

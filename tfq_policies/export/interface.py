@@ -25,6 +25,7 @@ class Leaf(NamedTuple):
     dtype: np.dtype
     bounds: tuple[np.ndarray, np.ndarray] | None
     """The range of a category. The network has no weights for a value outside it."""
+    labels: tuple[str, ...] = ()
 
     def select(self, nest: Any) -> Any:
         try:
@@ -40,6 +41,8 @@ class Leaf(NamedTuple):
         if given.shape != outer + self.shape:
             raise SpecError(f"{self.name} has shape {given.shape}, but the policy needs {outer + self.shape}.")
         if self.dtype.kind == "O":
+            if self.labels and (unknown := set(map(_text, given.flat)) - set(self.labels)):
+                raise SpecError(f"{self.name} holds {unknown.pop()!r}, but must be one of {reprlib.repr(self.labels)}.")
             return given
         if given.dtype.kind not in "biuf":
             raise SpecError(f"{self.name} must hold numbers, but is {reprlib.repr(given.tolist())}.")
@@ -78,7 +81,13 @@ class Interface:
                     f"reads version {FORMAT_VERSION}."
                 )
             places = zip(fields["observation_names"], _leaves(fields["observation_spec"]), strict=True)
-            self.observations = [_leaf(name, path, node) for name, (path, node) in places]
+            self.labels = fields["labels"] = {key: tuple(names) for key, names in fields.get("labels", {}).items()}
+            # A labelled policy has its mask beside its features, which are then one step down.
+            depth = int(any(name.startswith(ACTION_MASK) for name in fields["observation_names"]))
+            self.observations = [
+                _leaf(name, path, node, self.labels.get("/".join(["observations", *map(str, path[depth:])]), ()))
+                for name, (path, node) in places
+            ]
             self.states = [_leaf(path[0], path, node) for path, node in _leaves(fields["state_spec"])]
             self.action_names, self.is_stochastic = fields["action_names"], fields["is_stochastic"]
             paths = (path for path, _ in _leaves(fields["action_spec"]))
@@ -86,7 +95,14 @@ class Interface:
 
     def action(self, outputs: Mapping[str, Any]) -> Any:
         """Returns the action among the signature's outputs, nested as its spec is."""
-        return decode(self.fields["action_spec"], lambda path, _: outputs[self._action_names[path]])
+        return decode(self.fields["action_spec"], lambda path, _: _text(outputs[self._action_names[path]]))
+
+
+def _text(value: Any) -> Any:
+    """Returns TensorFlow's bytes, alone or in an array, as text, and anything else as it is."""
+    if isinstance(value, np.ndarray) and value.dtype.kind in "OS":
+        return np.frompyfunc(_text, 1, 1)(value)
+    return value.decode() if isinstance(value, bytes) else value
 
 
 @contextlib.contextmanager
@@ -118,8 +134,8 @@ def _leaves(node: dict[str, Any]) -> list[tuple[tuple[Any, ...], dict[str, Any]]
     return sorted(found.items())
 
 
-def _leaf(name: str, path: tuple[Any, ...], node: dict[str, Any]) -> Leaf:
+def _leaf(name: str, path: tuple[Any, ...], node: dict[str, Any], labels: tuple[str, ...] = ()) -> Leaf:
     dtype = np.dtype({"string": object, "bfloat16": np.float32}.get(node["dtype"], node["dtype"]))
     is_category = "minimum" in node and (node["name"] or "").endswith("/categorical")
     bounds = (np.array(node["minimum"]), np.array(node["maximum"])) if is_category else None
-    return Leaf(name, path, tuple(node["shape"]), dtype, bounds)
+    return Leaf(name, path, tuple(node["shape"]), dtype, bounds, labels if dtype.kind == "O" else ())

@@ -29,6 +29,7 @@ class Manifest:
     state_spec: dict[str, tf.TensorSpec]
     is_stochastic: bool
     jit_compile: bool | None
+    labels: dict[str, tuple[Any, ...]] = dataclasses.field(default_factory=dict)
 
     def to_json(self) -> str:
         fields = {name: _encode(value) if name.endswith("_spec") else value for name, value in vars(self).items()}

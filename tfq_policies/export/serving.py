@@ -33,6 +33,11 @@ class ServedPolicy(abc.ABC):
     interface: Interface
 
     @property
+    def labels(self) -> dict[str, tuple[Any, ...]]:
+        """The labels of each category of a table that was fitted. `actions` has the order of masks and Q-values."""
+        return self.interface.labels
+
+    @property
     def takes_mask(self) -> bool:
         return any(leaf.name.startswith(ACTION_MASK) for leaf in self.interface.observations)
 

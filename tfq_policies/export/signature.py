@@ -22,6 +22,7 @@ from tfq_policies.errors import SpecError
 from tfq_policies.export.interface import SEED, Interface, Leaf
 from tfq_policies.export.manifest import Manifest
 from tfq_policies.policies.base import ValuePolicy
+from tfq_policies.policies.labelled import LabelledPolicy
 
 STARTED = "state_started"
 """0 on an episode's first step. With it, zeros start an episode whatever the policy's own initial state."""
@@ -54,6 +55,7 @@ def trace(policy: ValuePolicy) -> tuple[tf.types.experimental.ConcreteFunction, 
         {**named_state, STARTED: tf.TensorSpec([], tf.int32)} if named_state else {},
         policy.is_stochastic,
         policy.jit_compile,
+        dict(policy.labels) if isinstance(policy, LabelledPolicy) else {},
     )
     inputs, rate = input_specs(manifest), tf.get_static_value(policy.rate()) if policy.rates else None
 
@@ -88,6 +90,8 @@ def _is_sound(batch: tf.Tensor, leaf: Leaf) -> tf.Tensor | None:
     """Says of each row whether its numbers are finite and its categories known, or is None if all must be."""
     if batch.dtype.is_floating:
         is_sound = tf.abs(tf.cast(batch, tf.float32)) <= tf.float32.max
+    elif leaf.labels:
+        is_sound = tf.reduce_any(tf.equal(batch[..., None], leaf.labels), -1)
     elif leaf.bounds:
         is_sound = (tf.cast(batch, tf.int64) >= leaf.bounds[0]) & (tf.cast(batch, tf.int64) <= leaf.bounds[1])
     else:

@@ -108,4 +108,4 @@ def run_task(
     if doubt := verdict(writer.rows, trainer.score, config):
         _log.warning(doubt)
     best_return, path = trainer.score.mean if trainer.score else best.mean_return, folder.path if folder else None
-    return Result(policy, trainer.steps, trainer.seconds, best_return, best.steps, path, config, doubt)
+    return Result(task.exported_policy, trainer.steps, trainer.seconds, best_return, best.steps, path, config, doubt)

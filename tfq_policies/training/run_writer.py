@@ -85,10 +85,10 @@ class FolderWriter(RunWriter):
         return note
 
     def begin(self) -> None:
-        if self._has_users_code:
+        if self._has_users_code or self._task.exported_policy is not self._policy:
             # Better to learn now than at the first checkpoint that the user's code cannot be exported.
             with tempfile.TemporaryDirectory() as scratch:
-                saved_model.write(self._policy, Path(scratch, "policy"))
+                saved_model.write(self._task.exported_policy, Path(scratch, "policy"))
         self._folder.begin(self._env_id, self._config)
         self._metrics = MetricsFile(self._folder.metrics, self._reported_steps)
         self.rows = self._metrics.kept
@@ -113,7 +113,7 @@ class FolderWriter(RunWriter):
         steps = steps if self._best.steps is None else self._best.steps
         if steps != self._exported_steps:
             with self._best.loaded():
-                saved_model.write(self._policy, self._folder.policy)
+                saved_model.write(self._task.exported_policy, self._folder.policy)
             tflite.renew(self._folder.policy, self._folder.litert)
             self._exported_steps = steps
 

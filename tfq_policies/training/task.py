@@ -21,6 +21,7 @@ class Task(abc.ABC):
 
     Attributes:
         evaluate: Without it, or if it gives no returns, the last policy is the one to export.
+        exported_policy: The learner's policy as a user gets it, which may have labels.
         env_id: What `run.json` records as the environment.
         description: What must be the same when the run is resumed, in words.
         state: What a checkpoint holds besides the learner.
@@ -33,6 +34,7 @@ class Task(abc.ABC):
 
     def __init__(self, learner: Learner, evaluate: Evaluate | None = None) -> None:
         self.learner, self.evaluate = learner, evaluate
+        self.exported_policy: Any = learner.policy
         self.description = policy_runner.describe_task(learner.policy)
 
     @abc.abstractmethod

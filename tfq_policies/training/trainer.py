@@ -50,7 +50,7 @@ class Trainer:
         self._best, self._writer, self._on_report, self._callback = best, writer, on_report, callback
         self._note = note = writer.restore() if resume else None
         if note is None and self._config.start_from:
-            warm_start.load(self._learner, self._config.start_from)
+            warm_start.load(self._learner, self._config.start_from, task.exported_policy)
         self.steps = self._saved_steps = note.steps if note else 0
         self.score: Score | None = None
         self._reported_steps = note.reported_steps if note else 0

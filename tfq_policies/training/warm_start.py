@@ -6,15 +6,21 @@ import tensorflow as tf
 from tfq_policies.errors import ConfigError
 from tfq_policies.export import signature
 from tfq_policies.export.saved_policy import SavedPolicy
+from tfq_policies.policies.base import ValuePolicy
 from tfq_policies.runs import run_folder
 from tfq_policies.training import policy_runner, probe
 from tfq_policies.training.learner import Learner
 
 
-def load(learner: Learner, path: str) -> None:
-    """Loads the weights and normalisation of the run or export in `path`, into the target network too."""
+def load(learner: Learner, path: str, exported: ValuePolicy | None = None) -> None:
+    """Loads the weights and normalisation of the run or export in `path`, into the target network too.
+
+    `exported` is the learner's policy with its labels, if it has any.
+    """
     source = SavedPolicy(run_folder.find_export(path))
-    policy = learner.policy if source.takes_mask else learner.unmasked_policy()
+    policy = exported or learner.policy
+    if not source.takes_mask and not source.labels:
+        policy = learner.unmasked_policy()
 
     def misfit(cause: str) -> ConfigError:
         return ConfigError(f"Cannot start from {path}: {cause}.")
@@ -25,6 +31,8 @@ def load(learner: Learner, path: str) -> None:
             raise misfit(f"{what} was {theirs[what]} and is now {ours[what]}")
 
     serve, manifest = signature.trace(policy)
+    if manifest.labels != source.labels:
+        raise misfit("its categories or actions have other labels")
     # An export of release 0.1 holds only the variables that acting reads.
     stored = getattr(source.model, "policy_variables", None)
     values, variables = (stored, policy.variables()) if stored else (source.model.weights, serve.variables)
@@ -37,6 +45,8 @@ def load(learner: Learner, path: str) -> None:
 
     leaves = tf.nest.flatten(probe.observations(manifest.observation_spec))
     given = dict(zip(manifest.observation_names, leaves, strict=True))
+    labelled = (leaf for leaf in source.interface.observations if leaf.labels)
+    given |= {leaf.name: np.resize(leaf.labels, len(leaves[0])) for leaf in labelled}
     outputs = [_q_values(function, given) for function in (serve, source.model.signatures["serving_default"])]
     if not probe.agree(*outputs):
         raise misfit("its weights give other Q-values here. Give the same network and preprocessor")
