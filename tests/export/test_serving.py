@@ -91,6 +91,14 @@ class ServingTest(modes.TestCase):
         for serve in (model.signatures["serving_default"], runner):
             self.assertAllEqual(np.isnan(serve(**inputs)["q_values"]).sum(axis=1), [0, 3, 3, 3])
 
+    def test_a_structured_mask_may_come_as_the_environment_gives_it(self):
+        export_policy(kinds.KINDS["nested"](), folder := Path(self.get_temp_dir(), "nested"))
+        policy, observation = load_policy(folder), {"cell": 1, "Speed": ([0] * 4, [0] * 4)}
+        for move in (([0, 1], [0, 0, 1]), np.array([0, 1, 0, 0, 1]), [[0, 1, 0], [0, 0, 1]]):
+            action = policy.act(observation, {"move": move, "fire": [1, 0]}).action
+            self.assertEqual((action["move"].tolist(), action["fire"]), ([1, 3], 0))
+        self.assertRaisesRegex(SpecError, "move", policy.act, observation, {"move": [1, 1], "fire": [1, 0]})
+
     def test_a_state_may_start_as_lists_of_zeros(self):
         export_policy(kinds.frame_stacked(), folder := Path(self.get_temp_dir(), "stacked"))
         model = tf.saved_model.load(str(folder))

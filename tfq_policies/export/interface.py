@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+import tree
 
 from tfq_policies.core import action_masks
 from tfq_policies.errors import RunFolderError, SpecError
@@ -93,6 +94,25 @@ class Interface:
             paths = (path for path, _ in _leaves(fields["action_spec"]))
             self._action_names = dict(zip(paths, self.action_names, strict=True))
 
+    def standard_mask(self, mask: Any) -> Any:
+        """Returns one step's mask in the signature's shapes, given a structured action's mask in another form."""
+        leaves = [leaf._replace(path=leaf.path[1:]) for leaf in self.observations if leaf.path[:1] == (ACTION_MASK,)]
+        with contextlib.suppress(SpecError):
+            if all(leaf.array(mask).shape == leaf.shape for leaf in leaves):
+                return mask
+        mask = tree.traverse(_as_array, mask)
+        counts = decode(self.fields["action_spec"], _value_counts)
+        found = action_masks.locate(action_masks.numbered(mask), counts)
+        if found.is_on_combinations or [leaf.path for leaf in leaves] != list(self._action_names):
+            raise SpecError(f"The policy needs an action_mask of the shapes {[leaf.shape for leaf in leaves]}.")
+        given = [action_masks.flags(part).ravel() for part in tree.flatten(mask) if part is not None]
+        flags, rows = np.concatenate([*given, [False]]), {}  # The last is that of the padding.
+        for leaf, positions, count in zip(leaves, found.leaves, tree.flatten(counts), strict=True):
+            exists = action_masks.exists(count)
+            padded = exists if positions is None else flags[positions]
+            rows[leaf.path] = padded if padded.shape == leaf.shape else padded[exists]
+        return decode(self.fields["action_spec"], lambda path, _: rows[path])
+
     def action(self, outputs: Mapping[str, Any]) -> Any:
         """Returns the action among the signature's outputs, nested as its spec is."""
         return decode(self.fields["action_spec"], lambda path, _: _text(outputs[self._action_names[path]]))
@@ -132,6 +152,17 @@ def _leaves(node: dict[str, Any]) -> list[tuple[tuple[Any, ...], dict[str, Any]]
     found: dict[tuple[Any, ...], dict[str, Any]] = {}
     decode(node, found.__setitem__)
     return sorted(found.items())
+
+
+def _as_array(part: Any) -> np.ndarray | None:
+    """Returns a row of numbers as an array, and None for anything that holds several."""
+    return np.asarray(part) if isinstance(part, list | tuple) and part and np.isscalar(part[0]) else None
+
+
+def _value_counts(_: object, node: dict[str, Any]) -> np.ndarray:
+    if "minimum" not in node:
+        raise SpecError("The action_mask does not have the policy's shape.")
+    return np.broadcast_to(np.subtract(node["maximum"], node["minimum"]).astype(int) + 1, node["shape"])
 
 
 def _leaf(name: str, path: tuple[Any, ...], node: dict[str, Any], labels: tuple[str, ...] = ()) -> Leaf:

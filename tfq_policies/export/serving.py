@@ -1,6 +1,7 @@
 """Loads an export for serving. This module imports TensorFlow only to load a SavedModel."""
 
 import abc
+import functools
 import math
 import os
 import secrets
@@ -41,6 +42,11 @@ class ServedPolicy(abc.ABC):
     def takes_mask(self) -> bool:
         return any(leaf.name.startswith(ACTION_MASK) for leaf in self.interface.observations)
 
+    @functools.cached_property
+    def _keys(self) -> set[Any]:
+        """The entries of the observation, as the policy's spec has them."""
+        return {leaf.path[0] for leaf in self.interface.observations if leaf.path}
+
     @abc.abstractmethod
     def _run(self, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Calls the signature on a batch."""
@@ -59,22 +65,25 @@ class ServedPolicy(abc.ABC):
         Raises:
             SpecError: An input is missing, has the wrong shape, is not finite, or is an unknown category.
         """
-        observation, first = self._joined(observation, action_mask), self.interface.observations[0]
-        shape = first.array(observation).shape
-        return self._decide_rows(observation, shape[:1] if len(shape) > len(first.shape) else (), state, seed)
+        observation = self._joined(observation, action_mask)
+        feature = next(leaf for leaf in self.interface.observations if leaf.path[:1] != (ACTION_MASK,))
+        shape = feature.array(observation).shape
+        outer = shape[:1] if len(shape) > len(feature.shape) else ()
+        if not outer and ACTION_MASK in self._keys:
+            observation[ACTION_MASK] = self.interface.standard_mask(observation[ACTION_MASK])
+        return self._decide_rows(observation, outer, state, seed)
 
     def _joined(self, observation: Any, mask: Any) -> Any:
         """Returns the observation with its mask where the policy's spec has it."""
-        keys = {leaf.path[0] for leaf in self.interface.observations if leaf.path}
         entries = dict(observation) if isinstance(observation, Mapping) else {}
-        if ACTION_MASK not in keys:
+        if ACTION_MASK not in self._keys:
             if mask is not None:
                 raise SpecError("This policy takes no separate action_mask, so it could not obey one.")
             return observation
         own_mask = entries.pop(ACTION_MASK, None)
         if mask is None and own_mask is None:
             raise SpecError("This policy was trained with an action_mask, and needs one.")
-        if keys == {OBSERVATION, ACTION_MASK} and (own_mask is None or set(entries) != {OBSERVATION}):
+        if self._keys == {OBSERVATION, ACTION_MASK} and (own_mask is None or set(entries) != {OBSERVATION}):
             entries = {OBSERVATION: entries or observation}
         return entries | {ACTION_MASK: own_mask if mask is None else mask}
 

@@ -78,7 +78,7 @@ def subject(policy: Any, env: Source | None, settings: dict[str, Any]) -> tuple[
         raise SpecError(f"evaluate needs a TFPolicy, a PyPolicy or a folder, but got a {type(policy).__name__}.")
     if env is None:
         raise ConfigError("Give the environment to evaluate the policy on.")
-    return policy, env, config
+    return policy, env, config.fitted_to(env)
 
 
 def _unsuited(env: Source | None, folder: run_folder.RunFolder) -> dict[str, Any]:
