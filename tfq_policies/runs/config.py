@@ -15,6 +15,7 @@ from tfq_policies.runs.settings import Schedule, setting
 Code = Callable[..., Any]
 Factory = str | Code
 _TINY = 1e-30
+_LONGEST_ATARI_GAME = 27_000
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -138,9 +139,12 @@ class Config:
         return self.atari_preprocessing and isinstance(env, str) and env.rpartition(":")[2].startswith("ALE/")
 
     def fitted_to(self, env: object) -> Config:
-        """Returns these settings with what `env` implies: an agent with no memory sees 4 frames of an Atari game."""
-        is_blind = self.preprocesses_atari(env) and self.frame_stack == 1 and not self.lstm_size
-        return self.replace(frame_stack=4) if is_blind else self
+        """Returns these settings with what `env` implies: an Atari game needs a memory, and is played to its end."""
+        if not self.preprocesses_atari(env):
+            return self
+        is_left = isinstance(self.eval_max_episode_steps, settings.Default)
+        fitted = self.replace(eval_max_episode_steps=_LONGEST_ATARI_GAME) if is_left else self
+        return fitted.replace(frame_stack=4) if self.frame_stack == 1 and not self.lstm_size else fitted
 
     def replace(self, **changes: Any) -> Config:
         """Returns a copy with some settings changed."""
