@@ -102,7 +102,7 @@ class InterfaceTest(modes.TestCase):
         ({"function": 1, "minimap": [4, 0]}, r"'minimap' is \[4, 0\].*\[3, 5\]"),
         ({"function": 1, "minimap": [0.5, 0]}, "whole numbers"),
         ({"function": 1, "minimap": [[0, 0]]}, r"'minimap' has shape \(1, 2\).*\(2,\)"),
-        ({"function": 1}, "entry for the head 'minimap'"),
+        ({"function": 1}, "needs the entry 'minimap'"),
         ({"function": 573}, "0 to 572"),
         ({"function": -1}, "0 to 572"),
     )
@@ -133,7 +133,7 @@ class EnvironmentTest(modes.TestCase):
         self.assertRaisesRegex(SpecError, "'function' is next", env.step, 0)
         for name, value in {"function": 3, "select_add": 1, "screen": [1, 2], "screen2": [11, 7]}.items():
             self.assertTrue(array_spec.check_arrays_nest(step, env.time_step_spec()))
-            self.assertEqual([head for head, is_next in step.observation["action_mask"].items() if is_next], [name])
+            self.assertEqual([entry for entry, is_next in step.observation["action_mask"].items() if is_next], [name])
             self.assertEmpty(game.sent)
             step = env.step(table.encode(name, value).numpy())
         wanted = actions.FUNCTIONS.select_rect("add", (1, 2), (11, 7))

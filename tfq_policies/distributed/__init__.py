@@ -1,4 +1,4 @@
-"""Training in several processes, on `tf.distribute`. A run in one process never imports this package."""
+"""Training in several processes, on Ray or `tf.distribute`. A run in one process never imports this package."""
 
 from tfq_policies.distributed.plan import Plan, train
 

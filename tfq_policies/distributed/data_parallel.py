@@ -6,6 +6,7 @@ import hashlib
 import json
 import math
 from collections.abc import Callable
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -39,7 +40,7 @@ class LockstepLoop(Loop):
         self._on_notice = on_notice
         self._cluster, self._learner, config = cluster, learner, learner.config
         self._worker = worker = Worker(learner)
-        task = json.dumps([parts.describe_task(env_batch.observation_spec, env_batch.action_spec), env_batch.size])
+        task = json.dumps(parts.describe_task(env_batch))
         if not cluster.agrees_on(hashlib.sha256(task.encode()).digest()):
             raise ConfigError(f"The workers have different environments. This one's is {task}.")
         self._copy_from_chief()
@@ -153,6 +154,7 @@ def train(
     resume: bool,
     on_report: Callable[[Report], object] | None,
     on_notice: Callable[[str], object],
+    **options: Any,
 ) -> job.Result | None:
     """Runs this worker's part. Only the chief evaluates, reports, writes to `folder` and has a result."""
     parts.require_copies(env)
@@ -167,7 +169,7 @@ def train(
 
     try:
         if cluster.rank == 0:
-            return job.run(env, config, folder, resume, on_report, make_loop)
+            return job.run(env, config, folder, resume, on_report, make_loop, **options)
         with contextlib.closing(open_batch(env, config.num_envs, config.seed)) as env_batch:
             make_loop(
                 builders.learner(config, env_batch.observation_spec, env_batch.action_spec, env_batch.size), env_batch

@@ -3,8 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from tfq_policies.core.specs import Nest
-from tfq_policies.environments.sources import Source, can_copy
+from tfq_policies.environments.sources import EnvBatch, Source, can_copy
 from tfq_policies.errors import ConfigError
 from tfq_policies.training import policy_runner
 
@@ -13,13 +12,15 @@ def derived_seed(*numbers: int) -> int:
     return int(np.random.default_rng(numbers).integers(2**31))
 
 
-def describe_task(observation_spec: Nest, action_spec: Nest) -> dict[str, str]:
+def describe_task(env_batch: EnvBatch) -> dict[str, str]:
     """Returns, in words, what every process of a run must have in common."""
+    observation_spec, action_spec = env_batch.observation_spec, env_batch.action_spec
     types = ", ".join(leaf.dtype.name for leaf in tf.nest.flatten((observation_spec, action_spec)))
     return {
         "the observation": policy_runner.describe_observation(observation_spec),
         "the action": policy_runner.describe(action_spec, with_bounds=True),
         "their types": types,
+        "the number of copies": str(env_batch.size),
     }
 
 

@@ -32,8 +32,8 @@ class Environment(PyEnvironment):
 
     Args:
         env: An `SC2Env`, or anything with its interface.
-        alternatives: Whether a step gives one value of one head: a function, then each of its arguments in
-            turn. The game moves on only when the call is complete, and the mask says which head is next.
+        alternatives: Whether a step gives one entry of the call: a function, then each of its arguments in
+            turn. The game moves on only when the call is complete, and the mask says which entry is next.
         time_limit: The game loop at which the map's own clock ends an episode. An end from then on is a truncation,
             as is one by `game_steps_per_episode`. It is known for pysc2's mini-games.
         **entries: Which `screen`, `minimap` and `structured` features to keep, as for `Interface`.
@@ -69,23 +69,23 @@ class Environment(PyEnvironment):
     def _step(self, action: Nest) -> TimeStep:
         if self._alternatives:
             self._add_to_call(action)
-            if self._next_head():
+            if self._next_entry():
                 return self._time_step(StepType.MID, 0.0, 1.0)
             action = self._call
         return self._observe(*self._env.step([self.interface.function_call(action)]))
 
-    def _next_head(self) -> str | None:
-        """Returns the head that the call needs next, or None if it is complete."""
+    def _next_entry(self) -> str | None:
+        """Returns the entry that the call needs next, or None if it is complete."""
         if not self._call:
             return FUNCTION
         missing = (name for name in self.function_table.arguments[self._call[FUNCTION]] if name not in self._call)
         return next(missing, None)
 
     def _add_to_call(self, action: np.ndarray) -> None:
-        table, name = self.function_table, self._next_head() or FUNCTION
+        table, name = self.function_table, self._next_entry() or FUNCTION
         start, size = table.start(name), table.size(name)
         if not start <= int(action) < start + size:
-            raise SpecError(f"The head {name!r} is next, with actions {start} to {start + size - 1}, but got {action}.")
+            raise SpecError(f"The entry {name!r} is next, with actions {start} to {start + size - 1}, but got {action}.")
         index = int(action) - start
         self._call[name] = divmod(index, table.shape(name)[1])[::-1] if name in table.spatial else index
 
@@ -103,7 +103,7 @@ class Environment(PyEnvironment):
     def _time_step(self, step_type: int, reward: float, discount: float) -> TimeStep:
         observation = self._features
         if self._alternatives:
-            turn, waiting = self._next_head(), np.array(self._call.get(FUNCTION, -1), np.int32)
+            turn, waiting = self._next_entry(), np.array(self._call.get(FUNCTION, -1), np.int32)
             turns = {name: np.array(name == turn) for name in self.function_table.names}
             observation = specs.join_mask({**observation, PREVIOUS_FUNCTION: waiting}, turns)
         numbers = (np.array(number, np.float32) for number in (reward, discount))

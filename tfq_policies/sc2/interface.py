@@ -18,7 +18,7 @@ _OPEN_ENDED = ("unit_type", "buffs", "effects")
 
 
 def function_table(action_spec: actions.ValidActions) -> FunctionTable:
-    """Returns the table of one agent's `action_spec()`: a head for the function and for each argument type."""
+    """Returns the table of one agent's `action_spec()`: an entry for the function and for each argument type."""
     action_spec = _of_one_agent(action_spec)
     if not isinstance(getattr(action_spec, "types", None), actions.Arguments):
         raise SpecError("The action spec must be pysc2's for the FEATURES action space. Raw actions are not supported.")
@@ -41,7 +41,7 @@ class Interface:
         structured: Other entries of the observation to keep, whose shapes must be fixed.
 
     Attributes:
-        function_table: The heads, and the arguments of each function.
+        function_table: The entries, and the arguments of each function.
         observation_spec: `screen` and `minimap`, each a dict of layers `[height, width]`, the structured
             entries, and `available_actions` as a mask.
         action_spec: A function with its arguments. For alternatives, see `function_table.flat_action_spec()`.
@@ -64,7 +64,7 @@ class Interface:
             given, needed = shapes.get(f"feature_{view}"), (len(layers), *table.shape(view))
             if given is None or tuple(given) != needed:
                 raise SpecError(
-                    f"The head {view!r} has shape {table.shape(view)}, so feature_{view} needs shape "
+                    f"The argument {view!r} has shape {table.shape(view)}, so feature_{view} needs shape "
                     f"{needed}, but has {given}. Give pysc2 feature_dimensions, and the FEATURES action space."
                 )
             names = layers._fields if names is None else names
@@ -106,13 +106,13 @@ class Interface:
 
     def _checked(self, action: Mapping[str, Any], name: str) -> list[int]:
         if name not in action:
-            raise SpecError(f"The action needs an entry for the head {name!r}, but has only {list(action)}.")
+            raise SpecError(f"The action needs the entry {name!r}, but has only {list(action)}.")
         value, spec = np.asarray(action[name]), self.action_spec[name]
         if value.shape != spec.shape:
-            raise SpecError(f"The action of the head {name!r} has shape {value.shape}, but it needs {spec.shape}.")
+            raise SpecError(f"The action's entry {name!r} has shape {value.shape}, but it needs {spec.shape}.")
         if value.dtype.kind not in "iu" or (value < 0).any() or (value > spec.maximum).any():
             raise SpecError(
-                f"The action of the head {name!r} is {value.tolist()}, but needs whole numbers from 0 to "
+                f"The action's entry {name!r} is {value.tolist()}, but needs whole numbers from 0 to "
                 f"{spec.maximum.tolist()}."
             )
         return value.ravel().tolist()
