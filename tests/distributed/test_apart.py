@@ -41,6 +41,12 @@ class ApartTest(TestCase):
         both = f"{worker.format(1)} & {worker.format(2)}; second=$?; wait $! && exit $second"
         self.assert_passes(self.isolated(["sh", "-c", both, sys.executable, *configs]))
 
+    def test_actors_on_ray(self):
+        # Ray keeps its token in the home folder, and its logs beside sockets, whose paths must be short.
+        scratch = self.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))
+        command = [sys.executable, "-m", "tests.distributed.ray_case", scratch]
+        self.assert_passes(self.isolated(["env", f"HOME={scratch}", f"RAY_TMPDIR={scratch}", *command]))
+
     def test_one_process_imports_none_of_this(self):
         program = (
             "import sys; from tfq_policies.cli.main import app\n"

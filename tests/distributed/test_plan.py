@@ -57,6 +57,17 @@ class PlanTest(TestCase):
         with self.assertRaisesRegex(ConfigError, message):
             Plan(expose=True)
 
+    @parameterized.parameters(
+        ("", {"actors": -1}, "0 or more"),
+        ("", {"actors": 1.5}, "whole number"),
+        ("", {"address": "127.0.0.1:1111"}, "with --actors"),
+        ("", {"actors": 1, "address": "127.0.0.1"}, "HOST:PORT"),
+        (cluster(worker=LOCAL), {"actors": 1}, "not both"),
+    )
+    def test_bad_actors_are_named(self, config, arguments, message):
+        self.given(config)
+        self.assertRaisesRegex(ConfigError, message, Plan, **arguments)
+
     def test_a_port_in_use_is_refused(self):
         with socket.create_server((addresses.LOOPBACK, 0), reuse_port=True) as other:
             self.assertRaisesRegex(ClusterError, "Cannot listen", addresses.free_port, other.getsockname()[1])

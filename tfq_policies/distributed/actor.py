@@ -13,7 +13,7 @@ from tfq_policies.distributed import parts
 from tfq_policies.environments.sources import Source, open_batch
 from tfq_policies.errors import ConfigError
 from tfq_policies.runs.config import Config
-from tfq_policies.training import builders
+from tfq_policies.training import builders, tasks
 from tfq_policies.training.loops import loop_for
 from tfq_policies.xla.direct_call import direct_call
 from tfq_policies.xla.table import Table
@@ -73,11 +73,11 @@ class Actor:
     """Collects with `config`, whose seed is its own. It refuses an environment other than the learner's `task`."""
 
     def __init__(self, env: Source, config: Config, task: dict[str, str]) -> None:
-        self.env_batch = batch = open_batch(env, config.num_envs, config.seed)
+        self.env_batch = batch = open_batch(tasks.training_source(env, config), config.num_envs, config.seed)
         if (own := parts.describe_task(batch)) != task:
             raise ConfigError(f"Its environment is {own}, but the learner's is {task}.")
         learner = builders.learner(config, batch.observation_spec, batch.action_spec, batch.size)
-        learner.collector.observer = self._recorder = _Recorder(learner.updater.replay.data_spec, batch.size)
+        learner.collector.observer = self._recorder = _Recorder(learner.collector.frame_spec, batch.size)
         self._counters, self._weights = learner.counters, list(learner.policy.variables())
         weight_specs = [tf.TensorSpec(each.shape, each.dtype) for each in self._weights]
         self._begin = direct_call(False, self._load, tf.TensorSpec([], tf.int64), weight_specs)

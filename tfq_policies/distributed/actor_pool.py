@@ -56,7 +56,7 @@ def connected(address: str | None, actors: int) -> Iterator[None]:
                 ray.init(address, logging_level=logging.ERROR)
             else:
                 with _on_loopback():
-                    ray.init("local", num_cpus=actors, num_gpus=0, logging_level=logging.ERROR)
+                    ray.init("local", num_cpus=actors, num_gpus=0, include_dashboard=False, logging_level=logging.ERROR)
         except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
             raise ClusterError(f"Cannot join Ray at {address or 'loopback'}: {error}") from error
         yield
@@ -122,7 +122,7 @@ class ActorPool:
         return index, _result(index, ready[0])
 
     def close(self) -> None:
-        """Lets each actor close its environments, which it does when its last handle is gone."""
+        """Ends the actors, after a moment in which they can close their environments."""
         closing = [process.__ray_terminate__.remote() for process in self._processes]
         ray.wait(closing, num_returns=len(closing), timeout=5)
         for process in self._processes:

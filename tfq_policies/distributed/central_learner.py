@@ -30,7 +30,7 @@ class CentralLoop(Loop):
         self._learner, self._actors, self._take, self._on_notice = learner, actors, take, on_notice
         self._num_envs = learner.collector.num_envs // actors
         self._longest = actor.longest_rollout(self._num_envs)
-        rows = (learner.updater.replay.data_spec, tf.TensorSpec([], tf.bool))
+        rows = (learner.collector.frame_spec, tf.TensorSpec([], tf.bool))
         rows = specs.batched(specs.batched(rows, self._num_envs), self._longest)
         self._learn = direct_call(learner.config.xla, self._learn_from, tf.TensorSpec([5], tf.int64), *rows)
         self._weights = direct_call(False, lambda: [tf.identity(each) for each in learner.policy.variables()])
@@ -113,9 +113,9 @@ class ActorTask(EnvTask):
     ) -> None:
         parts.require_copies(env)
         self._env, self._stack, self._actors, self._address, self._on_notice = env, stack, actors, address, on_notice
-        if config.num_envs == "auto":
-            config = config.replace(num_envs=math.ceil(defaults.before_opening(config, env).num_envs / actors))
-        super().__init__(env, config, stack)
+        # Left to "auto", the actors share the environments that one process would have.
+        share = math.ceil(int(defaults.before_opening(config, env).num_envs) / actors)
+        super().__init__(env, defaults.filled(config, num_envs=share), stack)
         self.description["the number of actors"] = str(actors)
 
     @property

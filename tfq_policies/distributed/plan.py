@@ -81,7 +81,7 @@ class Plan:
         **settings: Any,
     ) -> Result | None:
         """Is `tfq_policies.train`, but returns None on a follower."""
-        options = {key: settings.pop(key) for key in ("callback", "start_from") if key in settings}
+        options = {"callback": settings.pop("callback", None)}
         folder = None if out is None or self.is_follower else RunFolder(out)
         config = resuming.choose_config(env, config, settings, folder, resume and not self.is_follower)
         self.connect()
