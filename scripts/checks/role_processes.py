@@ -10,6 +10,8 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import psutil
+
 from tfq_policies.distributed import addresses
 
 
@@ -25,14 +27,26 @@ def require(holds: object, claim: str) -> None:
         sys.exit(1)
 
 
+def is_alive(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
 class Command(subprocess.Popen):
-    """One `tfq-policies` command, whose output goes to a file."""
+    """One command, whose output goes to a file."""
 
     def __init__(self, log: Path, arguments: tuple[object, ...], environment: dict[str, str]) -> None:
         self.log = log
         with log.open("w") as output:
-            command = [sys.executable, "-u", "-m", "tfq_policies", *map(str, arguments)]
-            super().__init__(command, stdout=output, stderr=output, env=os.environ | environment)
+            super().__init__([*map(str, arguments)], stdout=output, stderr=output, env=os.environ | environment)
+
+    def family(self) -> list[psutil.Process]:
+        """Returns the processes that it has started, and theirs."""
+        return psutil.Process(self.pid).children(recursive=True)
+
+    def actors(self) -> list[psutil.Process]:
+        return [each for each in self.family() if is_alive(each) and each.name().startswith("ray::_Process")]
 
     def line_with(self, text: str) -> str:
         """Returns the first line of output that holds `text`, or an empty string."""
@@ -45,10 +59,18 @@ class Stage:
     def __init__(self, folder: Path, seconds: float) -> None:
         self.folder, self.run, self.commands = folder, folder / "run", []
         self._deadline = time.monotonic() + seconds
+        # Ray keeps its token in the home folder. Without this file there, it asks the clouds' metadata services.
+        (folder / "ray_bootstrap_config.yaml").write_text("{}")
+        self._environment = {"HOME": str(folder), "RAY_TMPDIR": str(folder), "RAY_USAGE_STATS_ENABLED": "0"}
+
+    def launch(self, *arguments: object, **environment: str) -> Command:
+        log = self.folder / f"{len(self.commands)}.log"
+        self.commands.append(Command(log, arguments, self._environment | environment))
+        return self.commands[-1]
 
     def start(self, *arguments: object, **environment: str) -> Command:
-        self.commands.append(Command(self.folder / f"{len(self.commands)}.log", arguments, environment))
-        return self.commands[-1]
+        """Starts a `tfq-policies` command."""
+        return self.launch(sys.executable, "-u", "-m", "tfq_policies", *arguments, **environment)
 
     def start_workers(self, count: int, *arguments: object) -> list[Command]:
         cluster = {"worker": [f"{addresses.LOOPBACK}:{addresses.free_port()}" for _ in range(count)]}
@@ -79,9 +101,9 @@ class Stage:
     def checkpoint(self) -> int:
         return max((int(path.name) for path in self.run.glob("checkpoints/[0-9]*")), default=0)
 
-    def evaluate(self) -> dict:
-        """Plays 100 episodes, which training has not seen, with the run's export."""
-        command = self.start("evaluate", self.run, "--json", "--seed", 12_345)
+    def evaluate(self, episodes: int = 100) -> dict:
+        """Plays episodes that training has not seen, with the run's export."""
+        command = self.start("evaluate", self.run, "--json", "--seed", 12_345, "--episodes", episodes)
         self.finish(command)
         return json.loads(command.line_with('"mean"'))
 
@@ -89,13 +111,13 @@ class Stage:
 @contextlib.contextmanager
 def stage(seconds: float) -> Iterator[Stage]:
     """Ends every process afterwards, and shows their last lines after a failure."""
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         made = Stage(Path(folder), seconds)
         try:
             yield made
         except BaseException:
             for command in made.commands:
-                print("\n$", *command.args[3:], "\n" + command.log.read_text()[-2000:])
+                print("\n$", *command.args, "\n" + command.log.read_text()[-2000:])
             raise
         finally:
             for command in made.commands:
