@@ -1,4 +1,4 @@
-"""Actors train on a Ray cluster of two network namespaces. One is cut off, and a client without the token is refused."""
+"""Actors train on two Ray nodes in network namespaces. One is cut off, and a client without the token is refused."""
 
 import argparse
 import os

@@ -41,7 +41,7 @@ def main(scratch):
             broken.touch()
 
     plan = distributed.Plan(actors=1, on_notice=notices.append)
-    with pytest.raises(EnvironmentFault, match="Actor 0: .*OSError: unplugged") as caught:
+    with pytest.raises(EnvironmentFault, match=r"Actor 0: .*OSError: unplugged") as caught:
         plan.train("Fragile-v0", config, scratch / "run", on_report=on_report)
     assert "in step" in caught.value.__notes__[0]
     assert notices == ["Actor 0 was restarted."]

@@ -26,6 +26,7 @@ from tfq_policies.training.loops import loop_for
 TINY = Config(
     **{"steps": 61, "xla": False, "hidden": (), "dueling": False, "double": False, "n_step": 1, "batch_size": 5},
     **{"learning_starts": 20, "replay_capacity": 200, "eval_steps": 0, "report_steps": 20, "epsilon": 1.0},
+    **{"num_envs": 1, "steps_per_round": 2, "updates_per_round": 1},
 )
 
 
@@ -96,6 +97,8 @@ class DataParallelTest(TestCase):
 
     def test_the_summed_gradient_is_that_of_the_joined_batch_with_global_importance_weights(self):
         config = TINY.replace(prioritized=True, priority_alpha=1.0, priority_beta=0.5, priority_epsilon=0.0)
+        # Sampling moves the normaliser, so the test could not see the same windows again.
+        config = config.replace(normalize_observations=False, normalize_rewards=False)
         workers, samples, chances = [], [], []
         for seed, rows, steps in ((0, 3, 6), (1, 2, 9)):
             env_batch = open_batch(Counter(length=99), 1, seed)

@@ -15,12 +15,13 @@ import tensorflow as tf
 from tfq_policies.distributed import parts
 from tfq_policies.distributed.cluster import Cluster
 from tfq_policies.distributed.worker import ADVANCE_SPECS, Worker
-from tfq_policies.environments.sources import EnvBatch, Source, open_batch
+from tfq_policies.environments.sources import EnvBatch, Source
 from tfq_policies.errors import ClusterError, ConfigError
 from tfq_policies.runs.config import Config
 from tfq_policies.runs.metrics import Report
 from tfq_policies.runs.run_folder import RunFolder
-from tfq_policies.training import builders, faults, job
+from tfq_policies.training import defaults, faults, job
+from tfq_policies.training.env_task import EnvTask
 from tfq_policies.training.learner import Learner
 from tfq_policies.training.loops import Loop, loop_for
 from tfq_policies.xla.direct_call import direct_call
@@ -28,7 +29,21 @@ from tfq_policies.xla.direct_call import direct_call
 _GOING, _FINISHED, _STOPPED = range(3)
 # What a worker says in each round: its state, new steps, rows of the batch, smallest probability and episode totals.
 _MESSAGE_LENGTH = 7
+# Each update has a sample of its own here, so every step of a window costs a pass through the network.
+_N_STEP = 4
 _FLOAT = tf.TensorSpec([], tf.float32)
+
+
+def _flat(variables: list[tf.Variable]) -> np.ndarray:
+    return np.concatenate([np.ravel(variable) for variable in variables], dtype=float)
+
+
+def _assign(variables: list[tf.Variable], values: np.ndarray) -> None:
+    ends = np.cumsum([variable.shape.num_elements() for variable in variables])
+    if ends[-1] != len(values):
+        raise ConfigError("This worker's network is not the chief's. Run the same code on every worker.")
+    for variable, value in zip(variables, np.split(values, ends[:-1]), strict=True):
+        variable.assign(value.reshape(variable.shape).astype(variable.dtype.as_numpy_dtype))
 
 
 class LockstepLoop(Loop):
@@ -39,11 +54,13 @@ class LockstepLoop(Loop):
     ) -> None:
         self._on_notice = on_notice
         self._cluster, self._learner, config = cluster, learner, learner.config
+        if config.batch_size < cluster.size:
+            raise ConfigError(f"batch_size is {config.batch_size}, too few for {cluster.size} workers to share.")
         self._worker = worker = Worker(learner)
         task = json.dumps(parts.describe_task(env_batch))
         if not cluster.agrees_on(hashlib.sha256(task.encode()).digest()):
             raise ConfigError(f"The workers have different environments. This one's is {task}.")
-        self._copy_from_chief()
+        _assign(worker.shared_variables(), cluster.from_chief(_flat(worker.shared_variables())))
         self._steps = int(learner.counters.steps())
         if self._steps and env_batch.tensor_environment is None:
             env_batch.reset(parts.derived_seed(config.seed, self._steps))
@@ -57,15 +74,6 @@ class LockstepLoop(Loop):
         self._no_gradient = np.zeros(self._gradient.concrete.outputs[0].shape, np.float32)
         self._descend = direct_call(config.xla, worker.descend, tf.TensorSpec(self._no_gradient.shape))
         self._is_between_rounds = True
-
-    def _copy_from_chief(self) -> None:
-        variables = self._worker.shared_variables()
-        values = self._cluster.from_chief(np.concatenate([np.ravel(variable) for variable in variables], dtype=float))
-        ends = np.cumsum([variable.shape.num_elements() for variable in variables])
-        if ends[-1] != len(values):
-            raise ConfigError("This worker's network is not the chief's. Run the same code on every worker.")
-        for variable, value in zip(variables, np.split(values, ends[:-1]), strict=True):
-            variable.assign(value.reshape(variable.shape).astype(variable.dtype.as_numpy_dtype))
 
     def run(self, until: int) -> int:
         """Trains for whole rounds, on the chief."""
@@ -125,6 +133,9 @@ class LockstepLoop(Loop):
             total = self._cluster.sum(self._gradient(arguments)[0] if share else self._no_gradient)
             if not self._descend([total])[0]:
                 faults.report(faults.Fault.DIVERGED, self._steps)
+        # Each worker's samples have moved its normaliser a little differently.
+        if times and (statistics := self._worker.statistics):
+            _assign(statistics, self._cluster.sum(share * _flat(statistics)))
 
     def finish(self) -> None:
         """Ends the others' rounds, and checks that every worker has the same weights."""
@@ -158,9 +169,7 @@ def train(
 ) -> job.Result | None:
     """Runs this worker's part. Only the chief evaluates, reports, writes to `folder` and has a result."""
     parts.require_copies(env)
-    config = _chiefs_config(cluster, config)
-    if config.batch_size < cluster.size:
-        raise ConfigError(f"batch_size is {config.batch_size}, which is too few for {cluster.size} workers to share.")
+    config = _chiefs_config(cluster, defaults.filled(config, n_step=_N_STEP))
     loops: list[LockstepLoop] = []
 
     def make_loop(learner: Learner, env_batch: EnvBatch) -> LockstepLoop:
@@ -170,10 +179,9 @@ def train(
     try:
         if cluster.rank == 0:
             return job.run(env, config, folder, resume, on_report, make_loop, **options)
-        with contextlib.closing(open_batch(env, config.num_envs, config.seed)) as env_batch:
-            make_loop(
-                builders.learner(config, env_batch.observation_spec, env_batch.action_spec, env_batch.size), env_batch
-            ).follow()
+        with contextlib.ExitStack() as stack:
+            EnvTask(env, config.replace(eval_steps=0), stack, make_loop).start(is_resumed=False)
+            loops[0].follow()
         return None
     except BaseException:
         with contextlib.suppress(ClusterError):  # The first failure is the one to name.

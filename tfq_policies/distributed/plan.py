@@ -88,7 +88,9 @@ class Plan:
         if self._membership:
             from tfq_policies.distributed import cluster, data_parallel
 
-            return data_parallel.train(cluster.join(), env, config, folder, resume, on_report, self._on_notice, **options)
+            return data_parallel.train(
+                cluster.join(), env, config, folder, resume, on_report, self._on_notice, **options
+            )
         from tfq_policies.training import job
 
         if not self._actors:
@@ -100,6 +102,8 @@ class Plan:
             return job.run_task(task, folder, resume, on_report, **options)
 
 
-def train(env: Source, *arguments: Any, actors: int = 0, address: str | None = None, expose: bool = False, **keywords: Any) -> Result | None:
+def train(
+    env: Source, *arguments: Any, actors: int = 0, address: str | None = None, expose: bool = False, **keywords: Any
+) -> Result | None:
     """Is `tfq_policies.train` with the arguments of `Plan` besides. It returns None on a worker that is not chief."""
     return Plan(actors, address, expose).train(env, *arguments, **keywords)

@@ -5,7 +5,6 @@ import hashlib
 import numpy as np
 import tensorflow as tf
 
-from tfq_policies.core import schedules
 from tfq_policies.replay.prioritized import PrioritizedReplayBuffer
 from tfq_policies.training.learner import Learner
 from tfq_policies.training.updater import first_state
@@ -20,10 +19,12 @@ class Worker:
     def __init__(self, learner: Learner) -> None:
         self._learner, self._updater, self._counters = learner, learner.updater, learner.counters
         self.agent, self.replay = learner.updater.agent, learner.updater.replay
+        self.statistics = list(learner.updater.normalizer.variables)
 
     def shared_variables(self) -> list[tf.Variable]:
         """Returns what a worker takes from the chief before it starts."""
-        return [*self.agent.learned_variables(), *self._learner.policy.preprocessing.variables, self._counters.values]
+        inputs = self._learner.policy.preprocessing.variables
+        return [*self.agent.learned_variables(), *inputs, *self.statistics, self._counters.values]
 
     def advance(self, steps: tf.Tensor, totals: tf.Tensor) -> tf.Tensor:
         """Counts the steps and episodes of the other workers, and returns how many updates are due."""
@@ -31,8 +32,8 @@ class Worker:
         return self._updater.catch_up()
 
     def digest(self) -> bytes:
-        """Returns a checksum of the trained weights."""
-        weights = self.agent.q_function.network.trainable_weights
+        """Returns a checksum of the trained weights and of the normaliser."""
+        weights = [*self.agent.q_function.network.trainable_weights, *self.statistics]
         return hashlib.sha256(b"".join(np.asarray(weight).tobytes() for weight in weights)).digest()
 
     def status(self) -> tf.Tensor:
@@ -51,8 +52,7 @@ class Worker:
         window, info = self._updater.sample(rows)
         weights = None
         if isinstance(self.replay, PrioritizedReplayBuffer):
-            beta = schedules.at(self._learner.config.priority_beta, self._counters.steps())
-            weights = tf.minimum(smallest / (share * info.probabilities), 1.0) ** beta
+            weights = tf.minimum(smallest / (share * info.probabilities), 1.0) ** self._updater.beta()
         update = self.agent.differentiate(window, weights, first_state(window))
         if isinstance(self.replay, PrioritizedReplayBuffer):
             self.replay.update_priorities(info.ids, update.info.extra.td_error)

@@ -85,7 +85,9 @@ class Environment(PyEnvironment):
         table, name = self.function_table, self._next_entry() or FUNCTION
         start, size = table.start(name), table.size(name)
         if not start <= int(action) < start + size:
-            raise SpecError(f"The entry {name!r} is next, with actions {start} to {start + size - 1}, but got {action}.")
+            raise SpecError(
+                f"The entry {name!r} is next, with actions {start} to {start + size - 1}, but got {action}."
+            )
         index = int(action) - start
         self._call[name] = divmod(index, table.shape(name)[1])[::-1] if name in table.spatial else index
 

@@ -40,7 +40,8 @@ def main(actors: int) -> None:
     with contextlib.suppress(Measured):
         while True:
             result = algorithm.train()
-            if trained := result.get("learners", {}).get("__all_modules__", {}).get("num_module_steps_trained_lifetime"):
+            learned = result.get("learners", {}).get("__all_modules__", {})
+            if trained := learned.get("num_module_steps_trained_lifetime"):
                 meter.tick(int(result["num_env_steps_sampled_lifetime"]), int(trained) // BATCH_SIZE)
     print(json.dumps(meter.result()), flush=True)
 
