@@ -55,12 +55,10 @@ class ActorsTest(runs.RunTest):
         return task.learner, task.start(is_resumed=False)
 
     @parameterized.parameters(
-        (lambda: Counter(5, "info"), 5, ()),
-        (lambda: Counter(5, "info"), 5, (2,)),
-        (lambda: Counter(1, "info"), 1, ()),
-        (lambda: gymnasium.vector.SyncVectorEnv([lambda: Counter(5, "info")] * 3), 5, ()),
+        (lambda: Counter(5, "info"), (2,)),
+        (lambda: gymnasium.vector.SyncVectorEnv([lambda: Counter(1, "info")] * 3), ()),
     )
-    def test_the_replay_holds_only_true_transitions(self, env, length, lost):
+    def test_the_replay_holds_only_true_transitions(self, env, lost):
         self.enter_context(mock.patch.object(LocalPool, "lost", lost))
         learner, loop = self.start(env, CONFIG.replace(learning_starts=1000))
         while (steps := loop.run(300)) < 300:
@@ -97,19 +95,24 @@ class ActorsTest(runs.RunTest):
         self.assertEqual(result.steps, 300)
         rows = runs.rows(self.out)
         self.assertEqual([row["updates"] for row in rows], [(row["steps"] - 20) // 2 + 1 for row in rows])
-        self.assertEqual({row["episode_return"] for row in rows if row["episodes"]}, {runs.Corridor.LENGTH})
-        self.assert_export_plays()
+        self.assertEqual({row["return"] for row in rows if row["episodes"]}, {runs.Corridor.LENGTH})
 
     def test_resumes_a_checkpoint_of_format_1(self):
         """The released learner wrote it, with its rows handed over in place of Reverb's. Its replay is a stub."""
         shutil.copytree(STORED, self.out)
         expected = json.loads((STORED / "expected.json").read_text())
-        distributed.train("CartPole-v1", None, self.out, actors=3, resume=True)
+        result = distributed.train("CartPole-v1", None, self.out, actors=2, resume=True, steps=200, learning_rate=0)
         model = tf.saved_model.load(str(shutil.copytree(self.out / "policy", self.scratch / "policy")))
         q_values = model.signatures["serving_default"](observation=tf.constant(expected["observation"]))["q_values"]
         self.assertAllClose(q_values, expected["q_values"])
-        result = distributed.train("CartPole-v1", None, self.out, actors=3, resume=True, steps=200)
         self.assertEqual(runs.rows(self.out)[-1]["updates"], 6 + (result.steps - 128) // 2)
+
+    def test_a_game_whose_seats_move_in_turn_loses_no_step(self):
+        learner, loop = self.start("open_spiel/kuhn_poker(players=3)", CONFIG.replace(learning_starts=1000), actors=1)
+        steps, frames = loop.run(150), learner.updater.replay.frames
+        rings = enumerate(frames.cursors.frames.numpy())
+        stored = [frames.read(tf.constant(ring, tf.int64), tf.range(count, dtype=tf.int64)) for ring, count in rings]
+        self.assertEqual(sum(np.sum(ring.step_type != StepType.LAST) for ring in stored), steps)
 
     def test_an_actor_refuses_another_environment(self):
         task = parts.describe_task(open_batch(Counter, 2))

@@ -2,7 +2,7 @@
 
 import math
 import uuid
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import tensorflow as tf
@@ -10,10 +10,12 @@ from tf_agents.trajectories import Trajectory
 
 from tfq_policies.core.specs import Nest
 from tfq_policies.distributed import parts
-from tfq_policies.environments.sources import Source, open_batch
+from tfq_policies.environments.games.batches import SeatBatch
+from tfq_policies.environments.sources import EnvBatch, Source, open_batch
 from tfq_policies.errors import ConfigError
 from tfq_policies.runs.config import Config
 from tfq_policies.training import builders, tasks
+from tfq_policies.training.info_means import InfoMeans
 from tfq_policies.training.loops import loop_for
 from tfq_policies.xla.direct_call import direct_call
 from tfq_policies.xla.table import Table
@@ -28,6 +30,7 @@ class Rollout(NamedTuple):
     Attributes:
         frames: `[T, num_envs]`, of which those that are `is_real` count.
         totals: What to add to the learner's counters for the episodes and actions.
+        info: The sum and count of each number in the environments' `info`.
         stream: Names the actor's life: it changes with a restart.
         number: Counts the rollouts of that stream.
     """
@@ -35,6 +38,7 @@ class Rollout(NamedTuple):
     frames: Trajectory
     is_real: np.ndarray
     totals: np.ndarray
+    info: dict[str, list[float]]
     stream: str
     number: int
 
@@ -43,29 +47,29 @@ def rollout_steps(num_envs: int) -> int:
     return max(_FEWEST_STEPS, _FEWEST_STEPS_OF_AN_ENV * num_envs)
 
 
-def longest_rollout(num_envs: int) -> int:
-    """Returns the largest `T`. The start of an episode is a frame but no step, so there may be two frames a step."""
-    return 2 * math.ceil(rollout_steps(num_envs) / num_envs) + 3
+def longest_rollout(batch: EnvBatch) -> int:
+    """Returns the largest `T`. An episode's start is a frame but no step, and the seats of a game move in turn."""
+    seats = batch.seats if isinstance(batch, SeatBatch) else 1
+    return seats * (2 * math.ceil(rollout_steps(batch.size) / batch.size) + 3)
 
 
 class _Recorder:
     """An observer that keeps the frames of one rollout."""
 
-    def __init__(self, frame_spec: Nest, num_envs: int) -> None:
-        self._num_envs = num_envs
-        self._rows = Table((frame_spec, tf.TensorSpec([], tf.int32)), longest_rollout(num_envs) * num_envs)
+    def __init__(self, frame_spec: Nest, longest: int, num_envs: int) -> None:
+        self._places = np.arange(longest * num_envs, dtype=np.int32).reshape(longest, num_envs)
+        self._rows = Table((frame_spec, tf.TensorSpec([], tf.int32)), self._places.size)
         self._length = tf.Variable(0, False)
 
     def __call__(self, frame: Trajectory, is_real: tf.Tensor) -> None:
-        self._rows.write((frame, tf.cast(is_real, tf.int32)), self._length * self._num_envs + tf.range(self._num_envs))
+        self._rows.write((frame, tf.cast(is_real, tf.int32)), tf.gather(self._places, self._length))
         self._length.assign_add(1)
 
     def clear(self) -> None:
         self._length.assign(0)
 
     def read(self) -> tuple[Trajectory, tf.Tensor, tf.Tensor]:
-        rows = tf.reshape(tf.range(longest_rollout(self._num_envs) * self._num_envs), [-1, self._num_envs])
-        frames, is_real = self._rows.read(rows)
+        frames, is_real = self._rows.read(tf.constant(self._places))
         return frames, is_real > 0, self._length.read_value()
 
 
@@ -77,12 +81,14 @@ class Actor:
         if (own := parts.describe_task(batch)) != task:
             raise ConfigError(f"Its environment is {own}, but the learner's is {task}.")
         learner = builders.learner(config, batch.observation_spec, batch.action_spec, batch.size)
-        learner.collector.observer = self._recorder = _Recorder(learner.collector.frame_spec, batch.size)
+        self._recorder = _Recorder(learner.collector.frame_spec, longest_rollout(batch), batch.size)
+        learner.collector.observer = self._recorder
         self._counters, self._weights = learner.counters, list(learner.policy.variables())
         weight_specs = [tf.TensorSpec(each.shape, each.dtype) for each in self._weights]
         self._begin = direct_call(False, self._load, tf.TensorSpec([], tf.int64), weight_specs)
         self._read = direct_call(False, self._recorder.read)
-        self._loop = loop_for(learner, batch, learns=False)
+        self._info_means = InfoMeans(batch)
+        self._loop = loop_for(learner, cast(EnvBatch, self._info_means), learns=False)
         self._stream, self._number, self._steps = uuid.uuid4().hex, 0, 0
 
     def _load(self, steps: tf.Tensor, weights: list[tf.Tensor]) -> tuple[()]:
@@ -100,9 +106,10 @@ class Actor:
         self._begin([np.array(steps, np.int64), *weights])
         self._steps = self._loop.run(steps + rollout_steps(self.env_batch.size))
         frames, is_real, length = self._read.pack(self._read([]))
+        assert length <= len(is_real), "The rollout is longer than longest_rollout allows."
         # Copies, since a result can share its memory with a variable.
         frames, is_real = tf.nest.map_structure(lambda leaf: np.array(leaf[:length]), (frames, is_real))
         counts, actions = self._counters.take()
         self._number += 1
         totals = np.concatenate([counts._replace(steps=0, batches=0), actions])
-        return Rollout(frames, is_real, totals, self._stream, self._number)
+        return Rollout(frames, is_real, totals, self._info_means.take_totals(), self._stream, self._number)

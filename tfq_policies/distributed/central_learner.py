@@ -14,9 +14,8 @@ from tfq_policies.distributed import actor, actor_pool, parts
 from tfq_policies.distributed.actor import Rollout
 from tfq_policies.environments.sources import Source
 from tfq_policies.runs.config import Config
-from tfq_policies.training import builders, defaults, faults, migrations
+from tfq_policies.training import builders, defaults, faults, game_defaults, migrations
 from tfq_policies.training.env_task import EnvTask
-from tfq_policies.training.learner import Learner
 from tfq_policies.training.loops import Loop
 from tfq_policies.xla.direct_call import direct_call
 
@@ -24,12 +23,12 @@ type Take = Callable[[int, list[np.ndarray]], tuple[int, Rollout] | None]
 
 
 class CentralLoop(Loop):
-    """Learns from what `take` gives. The replay has a ring for each environment of each of the `actors`."""
+    """Learns from what `take` gives. The replay has a ring for each environment of each actor."""
 
-    def __init__(self, learner: Learner, actors: int, take: Take, on_notice: Callable[[str], object]) -> None:
-        self._learner, self._actors, self._take, self._on_notice = learner, actors, take, on_notice
-        self._num_envs = learner.collector.num_envs // actors
-        self._longest = actor.longest_rollout(self._num_envs)
+    def __init__(self, task: EnvTask, take: Take, on_notice: Callable[[str], object]) -> None:
+        self._learner = learner = task.learner
+        self._take, self._on_notice, self._info_means = take, on_notice, task.info_means
+        self._num_envs, self._longest = task.env_batch.size, actor.longest_rollout(task.env_batch)
         rows = (learner.collector.frame_spec, tf.TensorSpec([], tf.bool))
         rows = specs.batched(specs.batched(rows, self._num_envs), self._longest)
         self._learn = direct_call(learner.config.xla, self._learn_from, tf.TensorSpec([5], tf.int64), *rows)
@@ -45,11 +44,12 @@ class CentralLoop(Loop):
         """Stores the rows of a rollout, and updates after each. Returns the next row, the clock and a fault."""
         learner = self._learner
         index, first, length, until, counts = tf.unstack(place)
-        is_own = tf.equal(tf.range(learner.collector.num_envs, dtype=tf.int64) // self._num_envs, index)
+        actors = learner.collector.num_envs // self._num_envs
+        is_own = tf.repeat(tf.equal(tf.range(actors, dtype=tf.int64), index), self._num_envs)
 
         def step(row: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             frame, active = tf.nest.map_structure(
-                lambda leaf: tf.concat([tf.gather(leaf, row)] * self._actors, axis=0), (frames, is_real)
+                lambda leaf: tf.concat([tf.gather(leaf, row)] * actors, axis=0), (frames, is_real)
             )
             learner.collector.observer(frame, active & is_own)
             stepped = active & is_own & tf.not_equal(frame.next_step_type, StepType.FIRST)
@@ -82,6 +82,7 @@ class CentralLoop(Loop):
         if rollout.stream != stream:
             self._on_notice(f"Actor {self._index} was restarted.")
         frames = rollout.frames if (rollout.stream, rollout.number) == (stream, number + 1) else _after_a_gap(rollout)
+        self._info_means.add_totals(rollout.info)
         self._row, self._length, self._totals = 0, len(rollout.is_real), rollout.totals
         self._leaves = [_padded(leaf, self._longest) for leaf in tf.nest.flatten((frames, rollout.is_real))]
         return True
@@ -114,22 +115,23 @@ class ActorTask(EnvTask):
         parts.require_copies(env)
         self._env, self._stack, self._actors, self._address, self._on_notice = env, stack, actors, address, on_notice
         # Left to "auto", the actors share the environments that one process would have.
-        share = math.ceil(int(defaults.before_opening(config, env).num_envs) / actors)
-        super().__init__(env, defaults.filled(config, num_envs=share), stack)
+        alone = defaults.before_opening(game_defaults.for_id(config, env) if isinstance(env, str) else config, env)
+        config = defaults.filled(config, num_envs=math.ceil(alone.num_envs / actors))
+        super().__init__(env, config, stack, lambda *_: self._start_actors())
         self.description["the number of actors"] = str(actors)
 
     @property
     def num_envs(self) -> int:
         return self._actors * self.env_batch.size
 
-    def start(self, is_resumed: bool) -> Loop:
+    def _start_actors(self) -> Loop:
         config = self.learner.config
         config = config.replace(replay_capacity=self._smallest_replay(self.learner.updater.window), prioritized=False)
         task = parts.describe_task(self.env_batch)
         self._stack.enter_context(actor_pool.connected(self._address, self._actors))
         pool = actor_pool.ActorPool(self._actors, self._env, config, task, self._on_notice)
         self._stack.callback(pool.close)
-        return CentralLoop(self.learner, self._actors, pool.take, self._on_notice)
+        return CentralLoop(self, pool.take, self._on_notice)
 
     def _smallest_replay(self, window: int) -> int:
         return (window + self.learner.config.frame_stack) * self.env_batch.size
