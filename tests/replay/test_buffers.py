@@ -1,6 +1,7 @@
 """What both buffers promise."""
 
 import collections
+import threading
 
 import numpy as np
 import tensorflow as tf
@@ -104,3 +105,37 @@ class AgainstStockTest(modes.TestCase):
         self.assertNotAllEqual(first, second)
         passed = self.buffers[0].as_dataset(3, 5, single_deterministic_pass=True)
         self.assertAllEqual([x["big"] for x, _ in passed], [self.buffers[1].gather_all()["big"]])
+
+
+class DropInTest(modes.TestCase):
+    def test_variables_is_a_method_as_in_stock(self):
+        buffer = tfq.UniformReplayBuffer(tf.TensorSpec([]), 1)
+        self.assertNotEmpty(buffer.variables())
+        self.assertLen(buffer.variables(), len(buffer.variables))
+
+    def test_items_of_another_structure_are_refused(self):
+        buffer = tfq.UniformReplayBuffer({"a": tf.TensorSpec([]), "b": ()}, 1)
+        for items in ({"a": 1.0}, {"a": 1.0, "c": ()}, {"a": 1.0, "b": (2.0,)}, tf.ones([2])):
+            with self.assertRaisesRegex(SpecError, "structures"):
+                buffer.add_batch(items)
+
+    def test_another_class_s_checkpoint_is_refused(self):
+        spec = tf.TensorSpec([])
+        for kind in (tf_uniform_replay_buffer.TFUniformReplayBuffer, tfq.PrioritizedReplayBuffer):
+            path = tf.train.Checkpoint(replay=kind(spec, 1, 8)).save(self.get_temp_dir() + "/replay")
+            with self.assertRaisesRegex(SpecError, f"holds a {kind.__name__}"):
+                tf.train.Checkpoint(replay=tfq.UniformReplayBuffer(spec, 1, 8)).restore(path)
+
+    def test_a_dataset_never_sees_a_half_written_frame(self):
+        buffer = tfq.UniformReplayBuffer((tf.TensorSpec([], tf.int32), tf.TensorSpec([5000])), 1, 3)
+
+        def add(times):
+            for time in times:
+                buffer.add_batch((time, np.full(5000, time, np.float32)))
+
+        add(range(2))
+        samples, writer = iter(buffer.as_dataset(4, 2).prefetch(2)), threading.Thread(target=add, args=[range(2, 2000)])
+        next(samples), writer.start()
+        while writer.is_alive():
+            times, rows = (leaf.numpy() for leaf in next(samples)[0])
+            self.assertTrue((rows == times[..., None]).all() and (np.diff(times) == 1).all())

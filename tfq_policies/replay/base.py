@@ -9,7 +9,6 @@ from tf_agents.replay_buffers import replay_buffer
 from tf_agents.replay_buffers.table import Table
 from tf_agents.replay_buffers.tf_uniform_replay_buffer import BufferInfo
 from tf_agents.specs import tensor_spec
-from tf_agents.utils import nest_utils
 
 from tfq_policies.core import randomness
 from tfq_policies.core.specs import Nest
@@ -19,6 +18,7 @@ from tfq_policies.replay.frames import Added, Frames
 from tfq_policies.system import memory
 from tfq_policies.xla import compilation, table
 from tfq_policies.xla.atomic_calls import AtomicCalls, as_tensor
+from tfq_policies.xla.packing import flattener
 
 _MOST_FRAMES = 2**30
 _BOOKKEEPING_BYTES = 20
@@ -97,6 +97,7 @@ class FrameBuffer(replay_buffer.ReplayBuffer):
             self._frames = Frames(data_spec, batch_size, max_length, frame_stack)
             self._seed = tf.Variable(randomness.as_seed(None) if seed is None else [seed, 0], False, dtype=tf.int64)
         self._dtypes = tuple(leaf.dtype for leaf in tf.nest.flatten(data_spec))
+        self._flatten = flattener(data_spec)
         self._atomically = AtomicCalls(device, suits_xla=tf.string not in self._dtypes)
         if frame_stack > 1 and not self._frames.has_episodes:
             raise SpecError("frame_stack needs a data_spec that is a Trajectory.")
@@ -163,8 +164,7 @@ class FrameBuffer(replay_buffer.ReplayBuffer):
         return tf.reduce_sum(tf.minimum(self._frames.cursors.frames, self._max_length))
 
     def _add_batch(self, items: Nest) -> None:
-        nest_utils.assert_same_structure(items, self._frames.data_spec)
-        self._atomically(self._add_leaves, (), list(map(as_tensor, tf.nest.flatten(items), self._dtypes, strict=True)))
+        self._atomically(self._add_leaves, (), list(map(as_tensor, self._flatten(items), self._dtypes, strict=True)))
 
     def _add_leaves(self, *leaves: tf.Tensor) -> tf.Tensor:
         def fit(leaf: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:

@@ -58,10 +58,6 @@ class Frames(tf.Module):
     def cursors(self) -> Cursors:
         return self._cursors.read()
 
-    @property
-    def data_spec(self) -> Nest:
-        return self._rows.spec.item
-
     def clear(self, erase: bool = False) -> None:
         """Forgets every frame. With `erase`, also overwrites them."""
         for variable in self.variables if erase else self._cursors.variables:

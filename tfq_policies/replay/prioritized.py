@@ -93,10 +93,10 @@ class PrioritizedReplayBuffer(FrameBuffer):
         return PrioritizedInfo(ids, draw.probabilities, draw.weights)
 
     def _annealing(self) -> list[tf.Tensor]:
-        return [self._beta()]
+        return [self._beta()] if self._beta.needs_python else []
 
     def _annealed(self, info: PrioritizedInfo, *beta: tf.Tensor) -> PrioritizedInfo:
-        return info._replace(weights=info.weights ** beta[0])
+        return info._replace(weights=info.weights ** (beta[0] if beta else self._beta()))
 
     def update_priorities(self, ids: tf.Tensor, td_errors: tf.Tensor) -> None:
         """Sets the priorities of sampled windows from their TD errors.

@@ -36,7 +36,7 @@ class AtomicCalls:
                 return self._function(method, options)(*tensors)
         if tf.config.functions_run_eagerly():
             return method(*options, *tensors)
-        key = (method, options, *((tensor._shape_tuple(), tensor._datatype_enum()) for tensor in tensors))
+        key = (method, options, *[(tensor._shape_tuple(), tensor._datatype_enum()) for tensor in tensors])
         call, pack = self._direct.get(key) or self._direct.setdefault(key, self._trace(method, options, tensors))
         return pack(iter(call.run(list(tensors))))
 
@@ -64,7 +64,7 @@ class AtomicCalls:
 
 def as_tensor(value: Any, dtype: tf.DType) -> tf.Tensor:
     """Is `tf.convert_to_tensor`, without its ten microseconds of dispatch."""
-    if isinstance(value, tf.Tensor) and value.dtype == dtype:
+    if isinstance(value, tf.Tensor) and value.dtype is dtype:
         return value
     if tf.is_tensor(value) or not tf.executing_eagerly():
         return tf.convert_to_tensor(value, dtype)

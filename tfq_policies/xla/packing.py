@@ -1,4 +1,4 @@
-"""Arranges flat results as a nest, much sooner than `tf.nest` does."""
+"""Flattens and packs nests of a known structure, much sooner than `tf.nest` does."""
 
 import collections
 from collections.abc import Callable, Iterator, Mapping
@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfq_policies.core.specs import Nest
+from tfq_policies.errors import SpecError
 
 
 def packer(structure: Nest) -> Callable[[Iterator[Any]], Nest]:
@@ -24,3 +25,22 @@ def packer(structure: Nest) -> Callable[[Iterator[Any]], Nest]:
         return lambda leaves: sequence([pack(leaves) for pack in parts])
     size = len(tf.nest.flatten(structure))
     return lambda leaves: tf.nest.pack_sequence_as(structure, [next(leaves) for _ in range(size)])
+
+
+def flattener(structure: Nest) -> Callable[[Nest], list[Any]]:
+    """Returns a function that lists the leaves of a nest like `structure`, and raises a `SpecError` for any other."""
+    if not isinstance(structure, Mapping | list | tuple):
+        return tf.nest.flatten if tf.nest.is_nested(structure) else lambda leaf: [leaf]
+    keys = sorted(structure) if isinstance(structure, Mapping) else range(len(structure))
+    parts = [(key, flattener(structure[key])) for key in keys]
+    fields = getattr(structure, "_fields", None)
+
+    def flatten(nest: Nest) -> list[Any]:
+        try:
+            if len(nest) == len(parts) and getattr(nest, "_fields", None) == fields:
+                return [leaf for key, part in parts for leaf in part(nest[key])]
+        except LookupError, TypeError:
+            pass
+        raise SpecError(f"The two structures do not match: {nest} and {structure}.")
+
+    return flatten
