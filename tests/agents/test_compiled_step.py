@@ -116,16 +116,14 @@ class SameAsStockTest(modes.TestCase):
         self.assertAllClose(ours._q_network.get_weights(), program(dqn_agent.DqnAgent)._q_network.get_weights(), 1e-5)
         self.assertRegex(" ".join(said), cause or "^$")
 
-    def test_feature_columns_with_sparse_tensors_train(self):
-        column = tf.feature_column.indicator_column(tf.feature_column.categorical_column_with_identity("a", 3))
-        spec = {"a": BoundedTensorSpec([1], tf.int32, 0, 2)}
+    def test_sparse_observations_train(self):
+        column = tf.feature_column.embedding_column(tf.feature_column.categorical_column_with_hash_bucket("word", 3), 2)
+        spec = {"word": tf.SparseTensorSpec([1], tf.string)}
         net = tfq.QNetwork(spec, ACTION, None, tf.compat.v2.keras.layers.DenseFeatures([column]), fc_layer_params=None)
-        made, experience = (
-            agent(tfq.DqnAgent, net, None, spec),
-            step()._replace(observation={"a": np.int32([[[0], [2]]])}),
-        )
-        experience = tf.nest.map_structure(tf.constant, experience)
-        self.assertAllClose(made.loss(experience).loss, made.train(experience).loss)
+        made = agent(tfq.DqnAgent, net, None, spec, jit_compile=False)
+        net.set_weights([np.ones([3, 2]), np.zeros([2, 2]), np.float32([1, 4])]), made.initialize()
+        experience = step()._replace(observation={"word": tf.sparse.from_dense([[["a"], ["b"]]])})
+        self.assertAllClose(made.train(experience).loss, 3.5)
 
     def test_an_index_or_an_action_out_of_range_raises(self):
         with self.assertRaisesRegex(tf.errors.InvalidArgumentError, r"not in \[0, 3\)"):

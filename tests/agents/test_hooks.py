@@ -1,6 +1,7 @@
 """Subclasses, gin, summaries and checkpoints of a program written for stock's agent."""
 
 import tempfile
+from pathlib import Path
 
 import gin
 import numpy as np
@@ -129,6 +130,20 @@ class RecordTest(modes.TestCase):
         tf.train.Checkpoint(agent=ours).restore(path).assert_consumed()
         ours.train(step())
         self.assertAllClose(ours._target_q_network.get_weights(), [KERNEL + np.array([[0.3, 0], [0, 0]])])
+
+    def test_a_checkpoint_of_the_first_release_goes_on_as_it_did_there(self):
+        clock, net = tf.Variable(0, dtype=tf.int64), tfq.QNetwork(OBSERVATION, ACTION, fc_layer_params=[3])
+        options = {"epsilon_greedy": tfq.LinearSchedule(1.0, 0.0, 10, clock), "target_update_period": 3}
+        made = agent(tfq.DqnAgent, net, tf.keras.optimizers.Adam(0.1), jit_compile=False, **options)
+        replay = tfq.PrioritizedReplayBuffer(made.collect_data_spec, 1, 8, beta=tfq.LinearSchedule(0.4, 1.0, 10, clock))
+        stored = Path(__file__).with_name("stored") / "v1" / "checkpoint"
+        tf.train.Checkpoint(agent=made, replay=replay).read(str(stored)).assert_consumed()
+        self.assertAllClose(made.collect_policy.rate(), 0.6)
+        for loss in (0.126372, 0.408044, 0.279150):  # What the release itself went on to give.
+            experience, info = replay.get_next(4, 2)
+            result = made.train(experience, info.weights)
+            replay.update_priorities(info.ids, result.extra.td_error)
+            self.assertAllClose(result.loss, loss, atol=1e-5)
 
     def test_the_trigger_s_checkpoints_update_each_saved_policy(self):
         folder, counter = tempfile.mkdtemp(dir=self.get_temp_dir()), tf.Variable(0, dtype=tf.int64)

@@ -196,15 +196,15 @@ class DqnAgent(dqn_agent.DqnAgent):
 
     def _check_action_spec(self, action_spec: Nest) -> None:
         # The head has checked the spec. Only stock's loss is bound to one action that starts at 0.
-        hook = overridden(self, _LOSS_HOOKS)
+        cause = _why_stocks_loss(self)
         try:
             super()._check_action_spec(action_spec)
         except ValueError as error:
-            if hook:
-                raise ConfigError(f"{type(self).__name__} overrides {hook}, so stock's limits apply. {error}") from None
+            if cause:
+                raise ConfigError(f"Stock's limits apply, because {cause}. {error}") from None
         head = self._tfq_trainer.online.head
-        if hook and type(head) is not ScalarHead and not hasattr(self, "_next_q_distribution"):
-            raise ConfigError(f"{type(self).__name__} overrides {hook}, which needs plain Q-values, not {head}.")
+        if cause and type(head) is not ScalarHead and not hasattr(self, "_next_q_distribution"):
+            raise ConfigError(f"The network must give plain Q-values, because {cause}, but its head is {head}.")
 
     def _check_network_output(self, net: network.Network, label: str) -> None:
         trainer = self._tfq_trainer
@@ -238,7 +238,7 @@ class DqnAgent(dqn_agent.DqnAgent):
         trainer.tracker.update(1.0, tf.cast(tf.equal(trainer.count, 0), tf.int64))
 
     def _train(self, experience: Nest, weights: tf.Tensor | None) -> tf_agent.LossInfo:
-        return self._tfq_trainer.train(experience, weights, overridden(self, ("_loss", *_LOSS_HOOKS)))
+        return self._tfq_trainer.train(experience, weights, _why_stocks_loss(self, ("_loss", *_LOSS_HOOKS)))
 
     def _loss(
         self,
@@ -252,7 +252,7 @@ class DqnAgent(dqn_agent.DqnAgent):
         trainer = self._tfq_trainer
         given: dict[str, Any] = {"element_loss": td_errors_loss_fn, "gamma": gamma, "reward_scale": reward_scale_factor}
         loss = trainer.td_loss()._replace(**{name: value for name, value in given.items() if value is not None})
-        if not overridden(self, _LOSS_HOOKS):
+        if not _why_stocks_loss(self):
             return trainer.loss(experience, weights, training, loss)
         with trainer.int64_step():
             stock_loss = with_autograph(super()._loss)
@@ -268,6 +268,13 @@ class DdqnAgent(DqnAgent, dqn_agent.DdqnAgent):
     """`DqnAgent` in which the online network selects the next action (van Hasselt et al., 2016)."""
 
     double = True
+
+
+def _why_stocks_loss(agent: DqnAgent, hooks: tuple[str, ...] = _LOSS_HOOKS) -> str | None:
+    """Says why the agent's loss must go through stock's methods, if it must."""
+    if hook := overridden(agent, hooks):
+        return f"{type(agent).__name__} overrides {hook}"
+    return None if agent._tfq_trainer.online.is_dense else "its observations are sparse or ragged"
 
 
 def _following(step: tf.Variable, rate: Source | None) -> Source | None:

@@ -107,8 +107,8 @@ class Trainer:
                 summaries.write_weights(self.online.network, step)
         return info
 
-    def train(self, experience: Nest, weights: tf.Tensor | None, hook: str | None) -> LossInfo:
-        """Takes a step and writes its summaries. With a user's `hook`, the loss is what the agent's `_loss` gives."""
+    def train(self, experience: Nest, weights: tf.Tensor | None, cause: str | None) -> LossInfo:
+        """Takes a step and writes its summaries. Given a `cause`, it calls the agent's `_loss`, uncompiled."""
         agent, network = self._agent, self.online.network
         self.tracker.follow_adaptation()
         self.prepare_optimizer()
@@ -118,11 +118,12 @@ class Trainer:
         step = tf.cast(agent.train_step_counter, tf.int64) if may_record else None
         if may_record and agent.summarize_grads_and_vars:
             summaries.write_variables(network, step)
-            if not hook:
+            if not cause:
                 summaries.write_weights(network, step)
 
-        if hook:
-            update, values, checked = self._hooked_step(experience, weights, hook)
+        if cause:
+            faithful.report("agent.train", "uncompiled", cause)
+            update, values, checked = self._hooked_step(experience, weights)
         else:
             weights = None if weights is None else tf.convert_to_tensor(weights, dtype_hint=tf.float32)
             take_step = self._replica_step if randomness.is_replica() else self._compiled_step
@@ -149,9 +150,8 @@ class Trainer:
         finally:
             attributes["_train_step_counter"] = counter
 
-    def _hooked_step(self, experience: Nest, weights: tf.Tensor | None, hook: str) -> Step:
+    def _hooked_step(self, experience: Nest, weights: tf.Tensor | None) -> Step:
         agent, descent = self._agent, self.descent()
-        faithful.report("agent.train", "uncompiled", f"{type(agent).__name__} overrides {hook}")
         settings = {name: getattr(agent, f"_{name}") for name in ("td_errors_loss_fn", "gamma", "reward_scale_factor")}
 
         def loss() -> Loss:

@@ -82,9 +82,17 @@ def _split_spec(splitter: Splitter | None, observation_spec: Nest) -> tuple[Nest
         return features, tf.nest.map_structure(lambda leaf: known.get(id(leaf)), mask)
 
 
+def _is_dense(spec: Nest) -> bool:
+    return all(isinstance(leaf, tf.TensorSpec) for leaf in tf.nest.flatten(spec))
+
+
+def _as_tensor(value: Any) -> Any:
+    return value if isinstance(value, tf.SparseTensor | tf.RaggedTensor) else tf.convert_to_tensor(value)
+
+
 def _create_variables(network: networks.Network, input_spec: Nest, arguments: dict[str, Any]) -> None:
     own_spec = input_spec if network.input_tensor_spec is None else network.input_tensor_spec
-    if any(leaf.dtype.is_integer for leaf in tf.nest.flatten(own_spec)):
+    if _is_dense(own_spec) and any(leaf.dtype.is_integer for leaf in tf.nest.flatten(own_spec)):
         # Stock builds on a random input, which it cannot draw for every integer type and bound.
         first, state = tf.fill([1], StepType.FIRST), network.get_initial_state(1)
         network(specs.lowest(own_spec, 1), step_type=first, network_state=state, **arguments)
@@ -102,6 +110,7 @@ class QFunction:
     Attributes:
         splitter: Maps an observation to the network's input and the mask, or None if there is no mask.
         state_spec: The spec of the network's recurrent state.
+        is_dense: Whether the observation has no sparse or ragged leaf.
     """
 
     def __init__(
@@ -121,6 +130,7 @@ class QFunction:
         self.layout: Layout = brought(network, "layout", Layout) or layout_for(action_spec, self.head, function_table)
         self.splitter = splitter or own_splitter(observation_spec, network.input_tensor_spec)
         self.state_spec = network.state_spec
+        self.is_dense = _is_dense(observation_spec)
         self._observation_spec = observation_spec
         input_spec, self._mask_spec = _split_spec(self.splitter, observation_spec)
         parameters = inspect.signature(network.call).parameters
@@ -136,7 +146,8 @@ class QFunction:
     def check(self) -> None:
         """Raises a `SpecError` unless the network's output and the mask fit the action."""
         rows = 1 if self.splitter else 2  # A splitter's mask may be a constant, for a batch of any size.
-        self(specs.lowest(self._observation_spec, rows), tf.fill([rows], StepType.FIRST))
+        if self.is_dense:
+            self(specs.lowest(self._observation_spec, rows), tf.fill([rows], StepType.FIRST))
 
     def __call__(
         self,
@@ -147,7 +158,7 @@ class QFunction:
         seed: tf.Tensor | None = None,
     ) -> tuple[ActionValue, Nest]:
         """Returns the action value of observations `[B]` or `[B, T]`, and the network's next state."""
-        observation = tf.nest.map_structure(tf.convert_to_tensor, observation)
+        observation = tf.nest.map_structure(_as_tensor, observation)
         features, mask = with_autograph(self.splitter)(observation) if self.splitter else (observation, None)
         mask = tf.nest.map_structure(lambda leaf: None if leaf is None else tf.convert_to_tensor(leaf), mask)
         mask = mask_reading.spelled_out(mask, self._mask_spec)

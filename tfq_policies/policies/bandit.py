@@ -14,7 +14,7 @@ from tfq_policies.action_values.base import ActionValue
 from tfq_policies.action_values.discrete import DiscreteActionValue
 from tfq_policies.core import masking, randomness, specs
 from tfq_policies.core.specs import Nest
-from tfq_policies.core.stock_classes import overridden, replaces
+from tfq_policies.core.stock_classes import overridden
 from tfq_policies.errors import ConfigError, SpecError
 from tfq_policies.policies import bandit_info
 from tfq_policies.policies.base import Evaluation, ValuePolicy
@@ -23,7 +23,6 @@ from tfq_policies.xla.hyperparameter import Source
 _CONSTRAINTS, _GUMBEL = 1, 2  # Random streams; the arm is drawn from stream 0.
 
 
-@replaces(boltzmann_reward_prediction_policy.BoltzmannRewardPredictionPolicy)
 class BoltzmannRewardPredictionPolicy(ValuePolicy, boltzmann_reward_prediction_policy.BoltzmannRewardPredictionPolicy):
     """Samples arms in proportion to `exp(predicted reward / temperature)`, with stock's arguments.
 

@@ -89,7 +89,8 @@ class FrameBuffer(replay_buffer.ReplayBuffer):
         memory.require(size, f"A replay of {capacity:,} frames", "Lower its capacity.")
         if capacity > _MOST_FRAMES:
             raise ConfigError(f"A replay holds at most {_MOST_FRAMES:,} frames, but {capacity:,} were asked for.")
-        super().__init__(data_spec, capacity, stateful_dataset)
+        with tf.init_scope():
+            super().__init__(data_spec, tf.constant(capacity, tf.int64), stateful_dataset)
         self.scope, self.device, self.table_fn = scope, device, table_fn
         self._batch_size, self._max_length = batch_size, max_length
         self._drop_remainder, self._window_shift = dataset_drop_remainder, dataset_window_shift
@@ -97,7 +98,7 @@ class FrameBuffer(replay_buffer.ReplayBuffer):
             self._frames = Frames(data_spec, batch_size, max_length, frame_stack)
             self._seed = tf.Variable(randomness.as_seed(None) if seed is None else [seed, 0], False, dtype=tf.int64)
         self._dtypes = tuple(leaf.dtype for leaf in tf.nest.flatten(data_spec))
-        self._flatten = flattener(data_spec)
+        self._leaves_of = flattener(data_spec)
         self._atomically = AtomicCalls(device, suits_xla=tf.string not in self._dtypes)
         if frame_stack > 1 and not self._frames.has_episodes:
             raise SpecError("frame_stack needs a data_spec that is a Trajectory.")
@@ -164,7 +165,7 @@ class FrameBuffer(replay_buffer.ReplayBuffer):
         return tf.reduce_sum(tf.minimum(self._frames.cursors.frames, self._max_length))
 
     def _add_batch(self, items: Nest) -> None:
-        self._atomically(self._add_leaves, (), list(map(as_tensor, self._flatten(items), self._dtypes, strict=True)))
+        self._atomically(self._add_leaves, (), list(map(as_tensor, self._leaves_of(items), self._dtypes, strict=True)))
 
     def _add_leaves(self, *leaves: tf.Tensor) -> tf.Tensor:
         def fit(leaf: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:

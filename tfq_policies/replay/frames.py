@@ -51,7 +51,8 @@ class Frames(tf.Module):
         self.num_envs, self.length, self.frame_stack = num_envs, length, frame_stack
         self.has_episodes = isinstance(data_spec, Trajectory)
         # An environment with nothing to add writes to a spare row of its own.
-        self._rows = table.Table(Row(data_spec, _AGE, _AGE), num_envs * (length + 1), "frames")
+        self.slots = num_envs * (length + 1)
+        self._rows = table.Table(Row(data_spec, _AGE, _AGE), self.slots, "frames")
         self._cursors = table.Table(Cursors(_COUNT, _COUNT, _COUNT, _COUNT), num_envs, "envs")
 
     @property

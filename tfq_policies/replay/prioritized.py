@@ -56,7 +56,7 @@ class PrioritizedReplayBuffer(FrameBuffer):
             raise ConfigError(f"max_length must hold a whole transition, but is {self._max_length}.")
         self._alpha, self._beta, self._epsilon = alpha, Hyperparameter("beta", beta, maximum=1), epsilon
         with tf.device(self.device), tf.init_scope():
-            self._tree = PriorityTree(self.capacity + self._batch_size)
+            self._tree = PriorityTree(self._frames.slots)
             self._largest = tf.Variable(1.0, False, name="largest_priority")
 
     def _note(self, added: Added, active: tf.Tensor) -> None:

@@ -20,7 +20,7 @@ class UniformReplayBuffer(FrameBuffer):
         super().__init__(*args, **kwargs)
         # For each environment, a ring of the times of its starts, modulo 2**32.
         with tf.device(self.device), tf.init_scope():
-            self._starts = tf.Variable(tf.zeros([self.capacity + self._batch_size], tf.int32), False, name="starts")
+            self._starts = tf.Variable(tf.zeros([self._frames.slots], tf.int32), False, name="starts")
 
     def _note(self, added: Added, active: tf.Tensor) -> None:
         slots = self._frames.slot(self._frames.env_indices(), added.before.starts, added.follows_start)
