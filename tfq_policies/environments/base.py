@@ -14,6 +14,7 @@ from tfq_policies.core import action_masks, specs
 from tfq_policies.core.specs import Nest
 from tfq_policies.errors import EnvironmentFault, TfqError
 
+_INTEGERS = (int, np.integer)
 FIRST, MID, LAST = 0, 1, 2
 IDLE = -1
 """The step type of an environment that did not move. It repeats its observation, and its action is still to come."""
@@ -40,10 +41,10 @@ def leaf_checker(spec: tf.TensorSpec, *outer: int) -> Callable[[Any], Any]:
     shape, dtype = (*outer, *spec.shape), np.dtype(spec.dtype.as_numpy_dtype)
     name = specs.unlabelled(spec)
     is_mask = name.startswith(specs.ACTION_MASK)
-    ready_types = {dtype, np.dtype(np.float64)} if dtype.kind == "f" else {dtype}
+    wider = np.dtype(np.float64) if dtype.kind == "f" else dtype
 
     def check(value: Any) -> np.ndarray:
-        if type(value) is np.ndarray and value.shape == shape and value.dtype in ready_types:
+        if type(value) is np.ndarray and value.shape == shape and (value.dtype is dtype or value.dtype is wider):
             return value
         given = np.asarray(value)
         # One number may come bare or in an array.
@@ -62,7 +63,7 @@ def leaf_checker(spec: tf.TensorSpec, *outer: int) -> Callable[[Any], Any]:
     low, high = spec.minimum.tolist(), spec.maximum.tolist()
 
     def check_category(value: Any) -> Any:
-        if not shape and isinstance(value, (int, np.integer)) and low <= value <= high:
+        if not shape and isinstance(value, _INTEGERS) and low <= value <= high:
             return value
         # A one-hot encoding would turn a value out of range into zeros, silently.
         array = check(value)

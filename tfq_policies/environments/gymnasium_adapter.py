@@ -40,7 +40,9 @@ class GymnasiumEnvironment(PyEnvironment):
         self._env_batch = batch_of([env])
         if self._env_batch.left_out:
             # Here nothing would tell the user of an entry that is left out, so it is refused by name.
-            spaces.observation_spec(env.single_observation_space if self.batched else env.observation_space)
+            spaces.observation_spec(
+                env.single_observation_space if isinstance(env, VectorEnv) else env.observation_space
+            )
         if isinstance(self._env_batch, VectorBatch) and self._env_batch.may_idle:
             raise SpecError(
                 "In its autoreset mode, this vector environment cannot give TF-Agents both the last step of an "

@@ -17,6 +17,7 @@ from tfq_policies.errors import EnvironmentFault
 
 MASK_METHOD = "action_masks"
 
+_NUMBERS = (float, int, np.floating, np.integer)
 _check_reward = leaf_checker(tf.TensorSpec([], tf.float64, "reward"))
 
 
@@ -97,8 +98,13 @@ class SerialBatch(GymnasiumBatch):
         self._describe(first.observation_space, first.action_space, probe)
         leaves = tf.nest.flatten(self.observation_spec)
         self._array_types = [((self.size, *leaf.shape), leaf.dtype.as_numpy_dtype) for leaf in leaves]
-        self._mask_count = len(leaves) - len(self._feature_checkers)
-        self._mid_step = np.full(self.size, MID, np.int32), np.ones(self.size, np.float32)
+        self._placed_checkers = list(enumerate(self._feature_checkers, len(leaves) - len(self._feature_checkers)))
+        self._plain_shape = self._masks.plain_shape if self.mask_source else None
+        self._mid_step = (
+            np.full(self.size, MID, np.int32),
+            np.zeros(self.size, np.float32),
+            np.ones(self.size, np.float32),
+        )
 
     def latest_infos(self) -> list[Mapping[str, Any]]:
         return list(self._infos)
@@ -109,33 +115,33 @@ class SerialBatch(GymnasiumBatch):
 
     def _step(self, actions: Sequence[np.ndarray], seeds: Sequence[int | None] = ()) -> list[np.ndarray]:
         # This is the training loop's hot path, so each value is written once, straight into its row of the result.
-        step_types, discounts = self._mid_step[0].copy(), self._mid_step[1].copy()
-        rewards = np.zeros(self.size, np.float32)
+        step_types, rewards, discounts = map(np.ndarray.copy, self._mid_step)
         leaves = [np.empty(shape, dtype) for shape, dtype in self._array_types]
-        features = list(zip(leaves[self._mask_count :], self._feature_checkers, strict=True))
         ended, build_action, source = self._ended, self._build_action, self.mask_source
+        is_asked, is_in_info = source is MaskSource.METHOD, source is MaskSource.INFO
         for index, env in enumerate(self._envs):
             if ended[index]:
                 observation, info = env.reset(seed=seeds[index] if seeds else None)
                 step_types[index], ended[index], terminated = FIRST, False, False
             else:
                 observation, reward, terminated, truncated, info = env.step(build_action(actions, index))
-                rewards[index] = (
-                    reward if isinstance(reward, (float, int, np.floating, np.integer)) else _check_reward(reward)
-                )
+                rewards[index] = reward if isinstance(reward, _NUMBERS) else _check_reward(reward)
                 if terminated or truncated:
                     step_types[index], discounts[index], ended[index] = LAST, not terminated, True
             self._infos[index] = info
-            for leaf, (path, check) in features:
-                leaf[index] = check(spaces.select(observation, path) if path else observation)
-            if source is MaskSource.METHOD:
+            for position, (path, check) in self._placed_checkers:
+                leaves[position][index] = check(spaces.select(observation, path) if path else observation)
+            if is_asked:
                 # Nothing follows a terminal state, and an environment may be unable to say what is legal there.
                 mask = None if terminated else self._mask_methods[index]()
             elif source:
-                mask = (info if source is MaskSource.INFO else observation).get(ACTION_MASK)
+                mask = (info if is_in_info else observation).get(ACTION_MASK)
             else:
                 if info:
                     self._refuse_late_mask(info)
+                continue
+            if type(mask) is np.ndarray and mask.shape == self._plain_shape and mask.itemsize == 1:
+                leaves[0][index] = mask
                 continue
             for position, row in enumerate(self._read_mask(mask, ended[index])):
                 leaves[position][index] = row

@@ -25,6 +25,7 @@ class MaskReader:
 
     Attributes:
         spec: A nest like the action, of `[*leaf shape, largest count]`, or one array on its combinations.
+        plain_shape: The shape of a mask that needs no rearranging, if there is one.
     """
 
     def __init__(self, action_space: Space, example: Any) -> None:
@@ -44,7 +45,7 @@ class MaskReader:
         self._form = _form(first)
         self._all_legal = [leaf != PADDING for leaf in first.leaves]
         is_plain = len(first.leaves) == 1 and self._all_legal[0].all() and first.leaves[0].ndim == 1
-        self._plain_shape = first.leaves[0].shape if is_plain else None
+        self.plain_shape = first.leaves[0].shape if is_plain else None
         if first.is_on_combinations:
             self.spec = tf.TensorSpec(first.leaves[0].shape, tf.bool, specs.MASK_COMBINATIONS)
         else:
@@ -59,7 +60,7 @@ class MaskReader:
                 mask = np.array(mask)  # The commonest form after an array, which need not pay for the general case.
             elif type(mask) is not np.ndarray or mask.dtype.hasobject:
                 mask = _arrays(mask)
-            if type(mask) is np.ndarray and mask.shape == self._plain_shape:
+            if type(mask) is np.ndarray and mask.shape == self.plain_shape:
                 return [action_masks.flags(mask)]
             mask = self._with_bits_as_rows(mask)
             given = [action_masks.flags(leaf).ravel() for leaf in tree.flatten(mask) if leaf is not None]

@@ -155,7 +155,7 @@ def action_builder(space: spaces.Space) -> Callable[[Sequence[np.ndarray], Any],
         position, dtype = positions[path], part.dtype
         if isinstance(part, spaces.Discrete):
             return lambda actions, rows: (
-                actions[position].item(rows) if isinstance(rows, int) else actions[position][rows].astype(dtype)
+                actions[position].item(rows) if type(rows) is int else actions[position][rows].astype(dtype)
             )
         if dtype == np.float64:
             # A bound rounded to float32 can lie just outside the space.

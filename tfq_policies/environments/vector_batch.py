@@ -115,7 +115,7 @@ class VectorBatch(GymnasiumBatch):
             and not self._base.shared_memory
             and self._mode is AutoresetMode.NEXT_STEP
         ):
-            for env_index in np.flatnonzero(ended):
+            for env_index in np.flatnonzero(ended).tolist():
                 _ask_worker(self._base, env_index, "step", None)
 
     def _reset_all(self, seed: int | None) -> tuple[Any, Any]:
@@ -199,7 +199,7 @@ class VectorBatch(GymnasiumBatch):
 
     def _restore_final_steps(self, leaves: list[np.ndarray], info: Info, terminated: np.ndarray) -> None:
         """Overwrites the first observations of new episodes with the last ones of those that ended."""
-        for env_index in np.flatnonzero(self._ended):
+        for env_index in np.flatnonzero(self._ended).tolist():
             observation = _entry(info, "final_obs", env_index)
             row = [check(spaces.select(observation, path)) for path, check in self._feature_checkers]
             if self.mask_source is MaskSource.METHOD and not terminated[env_index]:

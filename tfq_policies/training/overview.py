@@ -1,6 +1,7 @@
 """Says in three lines what a run has understood of its task."""
 
 from collections.abc import Callable
+from typing import Any
 
 import tensorflow as tf
 import tree
@@ -76,7 +77,7 @@ def _network(config: Config, frame_spec: Nest) -> str:
     if config.network:
         return str(getattr(config.network, "__name__", config.network))
     convolutions = builders.convolutions(config, frame_spec)
-    parts = [
+    parts: list[Any] = [
         convolutions and _count(len(convolutions), "convolution"),
         config.hidden and f"hidden layers of {', '.join(map(str, config.hidden))}",
         config.lstm_size and f"an LSTM of {config.lstm_size}",

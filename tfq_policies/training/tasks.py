@@ -47,6 +47,7 @@ def _source(env: Any, arguments: Mapping[str, Any], wrappers: tuple[Any, ...], c
         raise ConfigError("env_args are for making an environment, but this one is ready. Give an id or a function.")
 
     def make() -> Any:
+        made: Any
         if config.preprocesses_atari(env):
             made = guarded(f"to start as {env!r}", functools.partial(AtariGame, registry.find(env), **arguments))
         elif isinstance(env, str):
