@@ -99,7 +99,10 @@ class EnvTask(Task):
         return self._loop
 
     def take_statistics(self) -> dict[str, Any]:
-        return super().take_statistics() | {"info": self.info_means.take()}
+        statistics, batch = super().take_statistics() | {"info": self.info_means.take()}, self.env_batch
+        # Where seats compete, every win is also a loss.
+        is_contest = isinstance(batch, GameBatch) and not batch.traits.is_shared
+        return statistics | ({"episode_return": None} if is_contest else {})
 
     def recover(self) -> None:
         """A tensor environment's state may hold the NaN, so it will start again, as a Python one does."""

@@ -85,7 +85,9 @@ class PettingZooGame(Game):
         for _ in range(self.seats):
             agent, terminations, truncations = env.agent_selection, env.terminations, env.truncations
             playing = [each for each in env.agents if not (terminations[each] or truncations[each])]
-            self.is_over, self.mover = not playing, self._agents.index(agent)
+            self.is_over = not playing
+            if agent in self._agents:  # A finished game may select no one.
+                self.mover = self._agents.index(agent)
             if self.is_over or agent in playing:
                 return
             env.step(None)
