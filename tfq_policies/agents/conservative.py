@@ -11,7 +11,7 @@ from tfq_policies.core.specs import Nest
 from tfq_policies.errors import ConfigError
 
 
-def conservative_gap(value: ActionValue, actions: Nest, temperature: tf.Tensor) -> tf.Tensor:
+def conservative_gap(value: ActionValue, actions: Nest, temperature: float) -> tf.Tensor:
     """Returns how far the soft maximum of the legal Q-values lies above that of the logged `actions`, `[...]`.
 
     Divided by the temperature, this is the loss of behaviour cloning, with `Q / temperature` as the logits.
@@ -19,7 +19,7 @@ def conservative_gap(value: ActionValue, actions: Nest, temperature: tf.Tensor) 
     return _soft_max(value, temperature) - value.evaluate_actions(actions)
 
 
-def _soft_max(value: ActionValue, temperature: tf.Tensor) -> tf.Tensor:
+def _soft_max(value: ActionValue, temperature: float) -> tf.Tensor:
     match value:
         case DiscreteActionValue():
             return temperature * masking.masked_logsumexp(value.q_values / temperature, value.mask)

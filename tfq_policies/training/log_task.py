@@ -27,9 +27,11 @@ from tfq_policies.training.loops import Loop
 from tfq_policies.training.task import Task
 from tfq_policies.xla.direct_call import direct_call
 
-PENALTIES = (1.0, 0.05, 0.015, 0.004, 0.001)
+PENALTIES = (0.3, 0.05, 0.015, 0.004, 0.001)
 """The weight of the penalty in each stage, in standardised returns. The first all but clones the logged rule."""
-_CLONING = 100.0
+_CLONING = 10.0
+# At a temperature of 1, the penalty would add to the value of the usual action at each step, and so pay for delay.
+_TEMPERATURE = 0.01
 
 _HELD_OUT = 0.1
 _ROUND = 32
@@ -102,9 +104,7 @@ class LogTask(Task):
         return tf.gather(self._weights, tf.clip_by_value(steps // self._stage_steps, 0, len(self._weights) - 1))
 
     def _penalty(self, value: ActionValue, actions: Nest) -> tf.Tensor:
-        # At a temperature that falls with the weight, the penalty never raises the greedy value above its target.
-        weight = self._weight(self.learner.counters.steps())
-        return weight * conservative_gap(value, actions, tf.clip_by_value(weight, 1e-4, 1.0))
+        return self._weight(self.learner.counters.steps()) * conservative_gap(value, actions, _TEMPERATURE)
 
     def take_statistics(self) -> dict[str, Any]:
         weight = float(self._weight(self.learner.counters.steps() - 1))
