@@ -150,7 +150,7 @@ class FittedQ:
         """Returns the estimate of the policy that takes `actions`, one in each frame.
 
         A policy that was fitted to some of these frames has also fitted their luck. `held_out` marks the others,
-        whose errors then correct the estimate.
+        and the estimate is lowered as far as those clearly fall short of it.
         """
         log, features, chosen = self.log, self._features, self._numbers(actions)
         frames, starts = np.arange(len(log)), log.is_first / log.is_first.sum()
@@ -168,7 +168,7 @@ class FittedQ:
         weights = features @ np.einsum("ajk,ak->ja", fit.inverses, self._totals(visits, chosen))
         noise = weights[frames, self._action] * errors
         variance = np.square(noise).sum() + q_values[frames, chosen][log.is_first].var() / log.is_first.sum()
-        mean = visits @ rewards + (0 if held_out is None else noise[held_out].sum() / held_out.mean())
+        mean = visits @ rewards + (0 if held_out is None else _disappointment(noise[held_out]) / held_out.mean())
 
         is_uncovered = self._is_rare(chosen) | self._is_unseen(chosen) | (ridge > _LARGEST_TRUSTED_RIDGE)
         uncovered_steps = max(visits @ is_uncovered, 0)
@@ -225,6 +225,11 @@ class FittedQ:
             features = self._features[rows := (chosen == action) & (self._action != action)]
             is_unseen[rows] = _RIDGES[0] * np.einsum("nk,nk->n", features @ inverse, features) > _MOST_PRIOR_VARIANCE
         return is_unseen
+
+
+def _disappointment(errors: np.ndarray) -> float:
+    """Returns as much of a negative sum of errors as chance does not explain."""
+    return min(errors.sum() + _Z_95 * np.sqrt(np.square(errors).sum()), 0)
 
 
 def _mean_values(rewards: np.ndarray, step: np.ndarray, survival: np.ndarray) -> np.ndarray:
