@@ -1,9 +1,10 @@
 """Fits d3rlpy's DiscreteCQL to one log, in an environment of its own, and saves its Q-values for some observations.
 
-Usage: python run_d3rlpy.py LOG.npz OBSERVATIONS.npy Q_VALUES.npy UPDATES
+Usage: python run_d3rlpy.py LOG.npz OBSERVATIONS.npy ANSWER.npz UPDATES
 """
 
 import sys
+import time
 
 import d3rlpy
 import numpy as np
@@ -13,6 +14,7 @@ import torch
 def main(log_path, observations_path, out_path, updates):
     torch.set_num_threads(1)
     d3rlpy.seed(0)
+    started = time.process_time()
     log, asked = dict(np.load(log_path)), np.load(observations_path)
     seen, scaler, actions = (
         log["observations"],
@@ -37,7 +39,7 @@ def main(log_path, observations_path, out_path, updates):
     quiet = {"logger_adapter": d3rlpy.logging.NoopAdapterFactory(), "show_progress": False}
     algorithm.fit(dataset, n_steps=int(updates), n_steps_per_epoch=int(updates), **quiet)
     q_values = [algorithm.predict_value(asked, np.full(len(asked), action)) for action in range(actions)]
-    np.save(out_path, np.stack(q_values, axis=1))
+    np.savez(out_path, q_values=np.stack(q_values, axis=1), seconds=time.process_time() - started)
 
 
 if __name__ == "__main__":

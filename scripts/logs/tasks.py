@@ -70,7 +70,7 @@ class Task:
     def score(self, mean_return):
         """Returns 0 for the return of random legal actions, and 1 for the optimum."""
         low, high = self.value(self.random), self.value(self.optimal)
-        return (mean_return - low) / (high - low)
+        return float((mean_return - low) / (high - low))
 
     def logged_policy(self, quality):
         rule = np.eye(self.actions)[[self.rule(state) for state in self.states]]
