@@ -1,6 +1,5 @@
 import contextlib
 import functools
-
 import json
 import tempfile
 from pathlib import Path
@@ -70,11 +69,15 @@ class LabelledRunTest(modes.TestCase):
         table = shop().query("weather == 'rain'")
         table[table.columns[::-1]].to_csv(path := Path(self.get_temp_dir(), "rain.csv"), index=False)
         with mock.patch("tfq_policies.cli.startup.held_back_stderr", contextlib.nullcontext):
-            printed = CliRunner().invoke(app, ["estimate", str(shop_run()[1].folder), str(path), "--json"], None, None, False)
+            printed = CliRunner().invoke(
+                app, ["estimate", str(shop_run()[1].folder), str(path), "--json"], None, None, False
+            )
         self.assertNear(json.loads(printed.stdout)["mean"], table.stock.mean(), 0.01)
 
     def test_a_function_can_be_estimated(self):
-        result = tfq.estimate(lambda seen, _: np.where(seen["weather"] == "sun", "ice", "wait"), shop(), reward="profit")
+        result = tfq.estimate(
+            lambda seen, _: np.where(seen["weather"] == "sun", "ice", "wait"), shop(), reward="profit"
+        )
         self.assertNear(result.mean, (shop().weather == "sun").mean(), 0.01)
 
     def test_a_run_resumes_on_its_own_log_only_and_another_starts_from_it(self):
@@ -92,8 +95,8 @@ class FitTest(modes.TestCase):
         actions = (rng.random((2000, 2)) < 0.3).astype(int)
         score = np.roll(actions.sum(axis=1), 1) * is_second
         log = {"observations": np.stack([is_second, score], 1), "actions": actions, "rewards": score}
-        for settings, expected in (({"head": "qr"}, 2), ({"penalty": "clone"}, 0)):
-            result = tfq.fit(log | {"terminations": is_second}, learning_rate=(0.01, 1e-4, 96), **QUICK | settings)
+        for settings, expected in (({"head": "qr", "learning_rate": (0.01, 1e-4, 96)}, 2), ({"penalty": "clone"}, 0)):
+            result = tfq.fit(log | {"terminations": is_second}, **QUICK | settings)
             self.assertNear(result.best_return, expected, 0.05)
 
     def test_continuous_actions_are_refused(self):
@@ -104,7 +107,9 @@ class FitTest(modes.TestCase):
 class RecordingTest(modes.TestCase):
     def record(self, env_id, name):
         env = tfq.from_gymnasium(gymnasium.make(env_id))
-        policy = random_tf_policy.RandomTFPolicy(*tf.nest.map_structure(tensor_spec.from_spec, (env.time_step_spec(), env.action_spec())))
+        policy = random_tf_policy.RandomTFPolicy(
+            *tf.nest.map_structure(tensor_spec.from_spec, (env.time_step_spec(), env.action_spec()))
+        )
         path = Path(self.get_temp_dir(), name)
         return path, tfq.evaluate(policy, env_id, episodes=13, max_episode_steps=20, record=path)
 

@@ -65,7 +65,7 @@ def _expanded(points: np.ndarray, count: int, rng: np.random.Generator) -> tuple
     """Returns the features of a Laplace kernel, its centres and its width."""
     width = 2 * np.sqrt(2 * points.var(axis=0).sum()) or 1.0
     points = points / width
-    distinct = np.unique(np.round(points @ rng.normal(size=points.shape[1]), 7), return_index=True)[1]
+    distinct = np.sort(np.unique(np.round(points @ rng.normal(size=points.shape[1]), 9), return_index=True)[1])
     centres = points[distinct if len(distinct) <= 2 * count else rng.permutation(distinct)[:count]]
     values = np.empty((len(points), 1 + points.shape[1] + len(centres)))
     values[:, 0], values[:, 1 : -len(centres)] = 1, points
@@ -78,7 +78,7 @@ def _expanded(points: np.ndarray, count: int, rng: np.random.Generator) -> tuple
 
 
 def _relevance(points: np.ndarray, outcomes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Returns a weight for each column: the typical slope along it of a fit to `outcomes` (Radhakrishnan et al., 2024)."""
+    """Weighs each column by the typical slope along it of a fit to `outcomes` (Radhakrishnan et al., 2024)."""
     rows = rng.permutation(len(points))[:_RELEVANCE_ROWS]
     points, outcomes, weights = points[rows], outcomes[rows], np.ones(points.shape[1])
     for _ in range(_RELEVANCE_ROUNDS):

@@ -1,4 +1,4 @@
-"""A log in the terms of TF-Agents: its own specs, and its frames as the specs of a policy or an environment want them."""
+"""A log in the terms of TF-Agents: its own specs, and its frames as a policy or an environment wants them."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

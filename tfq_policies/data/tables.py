@@ -160,7 +160,7 @@ class _Reader:
 
 def _masked_actions(taken: list[Any], masks: list[str], name: str) -> tuple[list[Any], list[str]]:
     """Returns all the actions, in order, and the mask column of each. Those name actions that were never taken, too."""
-    shared = os.path.commonprefix(masks).rstrip("0123456789")
+    shared = os.path.commonprefix(masks)  # noqa: RUF071  These are no paths.
     start = max(shared.rfind(mark) for mark in "_ :=[") + 1
     endings = [mask[start:].rstrip("]") for mask in masks]
     if isinstance(taken[0], str):

@@ -43,7 +43,8 @@ def fit(
         data: A CSV, Parquet or `.npz` file, a Minari data set or its id, a data frame, or arrays by name.
         env: The environment that the log is of, if there is one. It is never stepped: the policy only takes its spaces.
         **settings: Fields of `Config`, in which a step is an update. For a table, also the columns of each role:
-            `observation`, `action`, `reward`, `terminated`, `truncated`, `episode`, `time`, `mask`, `category`, `ignore`.
+            `observation`, `action`, `reward`, `terminated`, `truncated`, `episode`, `time`, `mask`, `category` and
+            `ignore`.
 
     Raises:
         TfqError: Its message names the cause, and the row of the log if there is one.

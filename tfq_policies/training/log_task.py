@@ -29,7 +29,7 @@ from tfq_policies.xla.direct_call import direct_call
 
 PENALTIES = (1.0, 0.02, 0.005, 0.0015, 0.0005)
 """The weight of the penalty in each stage, in standardised returns. The first all but clones the logged rule."""
-_CLONING = 10.0
+_NAMED_PENALTIES: dict[Any, tuple[Any, ...]] = {"auto": PENALTIES, "clone": (10.0,)}
 # At a temperature of 1, the penalty would add to the value of the usual action at each step, and so pay for delay.
 _TEMPERATURE = 0.01
 
@@ -67,32 +67,34 @@ class LogTask(Task):
         observation_spec, action_spec = task_specs or log_specs.own_specs(log)
         if not all(leaf.dtype.is_integer for leaf in tf.nest.flatten(action_spec)):
             raise DataError("fit needs discrete actions, but the log's are not whole numbers. Number them from 0.")
-        log, self._held_out, judged = _split(log, config.seed)
+        log, held_out, judged = _split(log, config.seed)
         self._critic = fqe.FittedQ(log.take(judged), seed=config.seed)
-        self._judged_held_out = self._held_out[judged]
+        self._judged_held_out = held_out[judged]
         if self._critic.sees_time:
             # No step beyond the time limit was logged, and the observation shows that the limit has come.
             log = log.replace(terminations=log.terminations | (log.age == self._critic.horizon - 1))
-        if not log.is_transition[~self._held_out].any():
+        if not log.is_transition[~held_out].any():
             raise DataError("No step of the log is followed by another of its episode, or ends it by a termination.")
         self._log = log_replay.conformed(log, *task_specs) if task_specs else log
         self._judged = self._log.take(judged)
 
         # Streams of many episodes each are of like length, so each frame is as likely to be drawn.
         count = int(np.clip(len(log) // (20 * log.lengths.max()), 1, _MOST_STREAMS))
-        self._streams = log.streams(count, ~self._held_out)
+        self._streams = log.streams(count, ~held_out)
         config = _with_defaults(config, log.steps, self._streams.shape)
-        self._stage_steps = config.eval_steps
-        self._weights = {"auto": PENALTIES, "clone": (_CLONING,)}.get(config.penalty, (config.penalty,))
-        learner = builders.learner(
-            config, observation_spec, action_spec, count, penalty=self._penalty, period=config.eval_steps
-        )
+        self._stage_steps = period = int(config.eval_steps)
+        self._weights = _NAMED_PENALTIES.get(config.penalty, (config.penalty,))
+        # Each stage has the schedules of a run of its own length.
+        stage = config.replace(steps=period)
+        learner = builders.learner(stage, observation_spec, action_spec, count, penalty=self._penalty, period=period)
+        learner.config = learner.config.replace(steps=config.steps)
         super().__init__(learner, self._evaluate)
         if self._log.labels:
             self.exported_policy = LabelledPolicy(learner.policy, self._log.labels)
         digest = hashlib.sha256(log.rewards.tobytes() + flat_rows(log.actions).tobytes()).hexdigest()[:8]
         self.description["the log"] = f"{log.steps:,} steps with the checksum {digest}"
-        self._policy, self._estimates = CompiledPolicy(learner.policy), {}
+        self._policy = CompiledPolicy(learner.policy)
+        self._estimates: dict[bytes, fqe.Estimate] = {}
 
     def start(self, is_resumed: bool) -> Loop:
         if not is_resumed:
