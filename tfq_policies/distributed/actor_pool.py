@@ -136,7 +136,7 @@ def _result(index: int, call: ray.ObjectRef) -> Rollout:
         cause = error.cause
         own = type(cause) if isinstance(cause, TfqError) else ClusterError
         named = own(f"Actor {index}: {cause if isinstance(cause, TfqError) else repr(cause)}")
-        named.add_note(error.traceback_str)
+        named.add_note(str(error))
         raise named from None
     except ray.exceptions.RayError as error:
         raise ClusterError(f"Actor {index} is lost, and restarting it did not help: {error}") from error

@@ -52,7 +52,7 @@ class Worker:
         window, info = self._updater.sample(rows)
         weights = None
         if isinstance(self.replay, PrioritizedReplayBuffer):
-            weights = tf.minimum(smallest / (share * info.probabilities), 1.0) ** self._updater.beta()
+            weights = tf.minimum(smallest / (share * info.probabilities), 1.0) ** self._updater.rates.beta()
         update = self.agent.differentiate(window, weights, first_state(window))
         if isinstance(self.replay, PrioritizedReplayBuffer):
             self.replay.update_priorities(info.ids, update.info.extra.td_error)
