@@ -130,7 +130,7 @@ class ContinuingTest(runs.RunTest):
             self.assertEqual(chosen, TINY.replace(gamma=0.5, steps=100_000))
 
     def test_a_run_starts_from_the_weights_of_another(self):
-        train(Arm, QUICK, self.out, steps=300, frame_stack=2)
+        train(Arm, QUICK, self.out, steps=300, frame_stack=2, normalize_observations=False)
         settings = {"start_from": self.out, "xla": False, "num_envs": 1, "steps": 100, "learning_starts": 200}
         result = train(Arm, out=self.scratch / "next", **settings)
         self.assertAllClose(load_policy(result.folder / "policy").act([1.0]).q_values, self.q_values(), atol=1e-4)

@@ -18,7 +18,7 @@ def verdict(rows: Sequence[Report], score: Score | None, config: Config) -> str 
         cause = "updates_per_round is 0" if not config.updates_per_round else "the run ended before learning started"
         cure = f"Raise steps, or lower learning_starts from {config.learning_starts}."
         return f"No update was made, so the policy is untrained: {cause}." + f" {cure}" * bool(config.updates_per_round)
-    played = [row for row in rows if row.episodes]
+    played = [row for row in rows if row.episode_return is not None]
     if config.start_from or not played or not _is_random(played[0], config):
         return None
     first = [played[0], *(row for row in played[1:] if not row.updates)]

@@ -14,6 +14,7 @@ from tfq_policies.runs import resuming
 from tfq_policies.runs.config import Config
 from tfq_policies.runs.run_folder import RunFolder
 from tfq_policies.runs.verdict import verdict
+from tfq_policies.system.leftovers import Leftovers
 from tfq_policies.training.best_policy import BestPolicy
 from tfq_policies.training.env_task import EnvTask, MakeLoop
 from tfq_policies.training.loops import loop_for
@@ -22,6 +23,7 @@ from tfq_policies.training.task import Task
 from tfq_policies.training.trainer import Callback, OnReport, Trainer
 
 _log = logging.getLogger(__name__)
+_leftovers = Leftovers()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,6 +88,7 @@ def run(
     callback: Callback | None = None,
 ) -> Result:
     """Is `train` once the settings are chosen. A distributed run brings a loop of its own."""
+    _leftovers.release()
     with contextlib.ExitStack() as stack:
         return run_task(EnvTask(env, config, stack, make_loop), folder, resume, on_report, callback)
 
