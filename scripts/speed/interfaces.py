@@ -67,8 +67,7 @@ def measured(way: Callable[..., None]) -> float:
     return speed([meter.result()])
 
 
-def drop_in_calls(agent_class: type, replay_class: type) -> dict[str, Callable[[], object]]:
-    agent, replay, env, run_round = run_tf_agents.build(ROW, 0, agent_class, replay_class)
+def drop_in_calls(agent, replay, env, run_round) -> dict[str, Callable[[], object]]:
     experience = replay.get_next(SMALL.batch_size, 2)[0]
     return {
         "`agent.train`": functools.partial(agent.train, experience),
@@ -80,13 +79,12 @@ def drop_in_calls(agent_class: type, replay_class: type) -> dict[str, Callable[[
     }
 
 
-def compiled_step() -> Callable[[], object]:
+def compiled_step(agent: tfq.DqnAgent, replay: tfq.UniformReplayBuffer, jit_compile: bool) -> Callable[[], object]:
     """Returns the same whole step, with our driver on our CartPole."""
-    agent, replay, _, _ = run_tf_agents.build(ROW, 0, tfq.DqnAgent, tfq.UniformReplayBuffer)
     env = registry.make(COMPILED).as_tf_environment(1, seed=0)
     driver = tfq.DynamicStepDriver(env, agent.collect_policy, [replay.add_batch])
 
-    @tf.function
+    @tf.function(jit_compile=jit_compile)
     def run_round(update_count: tf.Tensor) -> None:
         driver.run()
         for _ in tf.range(update_count):
@@ -103,11 +101,13 @@ def compare(name: str, *calls: Callable[[], object]) -> None:
 
 
 def drop_in() -> None:
-    stock, ours = drop_in_calls(DqnAgent, TFUniformReplayBuffer), drop_in_calls(tfq.DqnAgent, tfq.UniformReplayBuffer)
+    parts = run_tf_agents.build(ROW, 0, tfq.DqnAgent, tfq.UniformReplayBuffer)
+    stock, ours = drop_in_calls(*run_tf_agents.build(ROW, 0, DqnAgent, TFUniformReplayBuffer)), drop_in_calls(*parts)
     print("| CPU µs a call | Stock agent and replay | Ours | Speed-up |\n|---|---|---|---|")
     for name in stock:
         compare(name, stock[name], ours[name])
-    compare("A whole step, with our driver and environment too", stock[WHOLE_STEP], compiled_step())
+    compare("A whole step, with our driver and environment too", stock[WHOLE_STEP], compiled_step(*parts[:2], False))
+    compare("The same, with `jit_compile=True` on the function", stock[WHOLE_STEP], compiled_step(*parts[:2], True))
 
 
 def interfaces() -> None:

@@ -132,12 +132,15 @@ class SameAsStockTest(modes.TestCase):
             agent(tfq.DqnAgent).train(window([[1, 0], [0, 1]], [1], actions=[2]))
 
     def test_noise_in_a_network_follows_the_global_seed(self):
+        made = agent(tfq.DqnAgent, Wrapped(lambda q: q + tf.random.normal(tf.shape(q))), optimizers.legacy.SGD(0.0))
+
         def losses(seed):
             tf.random.set_seed(seed)
-            made = agent(tfq.DqnAgent, Wrapped(lambda q: q + tf.random.normal(tf.shape(q))))
             return [float(made.train(step()).loss) for _ in range(2)]
 
-        self.assertEqual(losses(1), losses(1))
+        other, first, second = losses(None), losses(1), losses(1)
+        self.assertEqual(first, second)
+        self.assertLen({*first, *other}, 4)
 
 
 class TargetTest(modes.TestCase):

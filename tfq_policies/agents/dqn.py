@@ -199,7 +199,7 @@ class DqnAgent(dqn_agent.DqnAgent):
         cause = _why_stocks_loss(self)
         try:
             super()._check_action_spec(action_spec)
-        except ValueError as error:
+        except (AttributeError, ValueError) as error:  # An unbounded spec has no minimum.
             if cause:
                 raise ConfigError(f"Stock's limits apply, because {cause}. {error}") from None
         head = self._tfq_trainer.online.head

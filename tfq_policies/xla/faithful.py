@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.eager import context
 
 from tfq_policies.core.specs import Nest
 from tfq_policies.xla import compilation, known_ops
@@ -87,6 +88,7 @@ class Faithful:
         if self._allows_xla:
             if unknown := known_ops.first_unknown(concrete.graph):
                 report(self._subject, "without XLA", f"the operation {unknown} is not known to mean the same there")
+                state.with_attributes(context.context(), ["_seed"])  # A graph's random operations keep the global seed.
             if unknown or not compilation.suits_xla(concrete):
                 traced, _ = self._tracer(False, *arguments)
         self._chosen, self._state, self._traces = traced, state, self._traces + 1
