@@ -20,22 +20,27 @@ _LENGTH_STREAM = 0x686F6C64
 
 
 class HeldEpsilonGreedy(EpsilonGreedy):
-    """Repeats a random action, while it stays legal, for n steps or more with chance 1 / n, up to `most_steps`."""
+    """Repeats a random action, while it stays legal, for n steps or more with chance 1 / n, up to `most_steps`.
+
+    It does so in half of the episodes, since some tasks are explored better by short and varied moves.
+    """
 
     def __init__(self, most_steps: int) -> None:
         self._most_steps = most_steps
 
     def state_spec(self, action_spec: Nest) -> Nest:
-        return specs.batched(action_spec), tf.TensorSpec([], tf.int32)
+        count = tf.TensorSpec([], tf.int32)
+        return specs.batched(action_spec), count, count
 
     def choose(self, value: ActionValue, rate: tf.Tensor, seed: tf.Tensor, state: Nest) -> Choice:
-        held, steps_left = state
+        held, steps_left, longest = state
         action, explored = rules.choose(value, rate, seed)
         holds = (steps_left > 0) & _is_legal(value, held)
         action = specs.where_rows(holds, tf.nest.pack_sequence_as(action, tf.nest.flatten(held)), action)
-        length = 1 / randomness.uniform(steps_left.shape, randomness.fold(seed, _LENGTH_STREAM))
-        length = tf.where(explored, tf.cast(tf.minimum(length, self._most_steps), tf.int32), 1)
-        return Choice(action, holds | explored, (action, tf.where(holds, steps_left, length) - 1))
+        coin, share = tf.unstack(randomness.uniform([2, *steps_left.shape], randomness.fold(seed, _LENGTH_STREAM)))
+        longest = tf.where(longest > 0, longest, tf.where(coin < 0.5, self._most_steps, 1))
+        length = tf.where(explored, tf.minimum(tf.cast(1 / share, tf.int32), longest), 1)
+        return Choice(action, holds | explored, (action, tf.where(holds, steps_left, length) - 1, longest))
 
 
 @functools.singledispatch
