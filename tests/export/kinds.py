@@ -26,7 +26,7 @@ from tfq_policies.policies.preprocessed import PreprocessedPolicy
 VECTOR = tf.TensorSpec([4])
 CELL = BoundedTensorSpec([], tf.int64, 0, 9, specs.Kind.CATEGORICAL.label("observation"))
 SHIFTED = BoundedTensorSpec([], tf.int64, -1, 1)
-NESTED = {"move": BoundedTensorSpec([2], tf.int32, [0, 1], [1, 3]), "fire": BoundedTensorSpec([], tf.int8, 0, 1)}
+NESTED = {"move": BoundedTensorSpec([2], tf.int32, [0, 1], [2, 4]), "fire": BoundedTensorSpec([], tf.int8, 0, 1)}
 
 
 def masked(features, *shape):
@@ -61,12 +61,12 @@ KINDS = {
         q(
             specs.join_mask(
                 {"cell": CELL, "Speed": (VECTOR, VECTOR)},
-                {"move": tf.TensorSpec([2, 3], tf.bool), "fire": tf.TensorSpec([2], tf.bool)},
+                {"move": tf.TensorSpec([2, 4], tf.bool), "fire": tf.TensorSpec([2], tf.bool)},
             ),
             NESTED,
         )
     ),
-    "joint": lambda: GreedyPolicy(q(masked(VECTOR, 2, 3), NESTED["move"], head=ScalarHead(joint=True))),
+    "joint": lambda: GreedyPolicy(q(masked(VECTOR, 3, 4), NESTED["move"], head=ScalarHead(joint=True))),
     "binned": lambda: GreedyPolicy(q(VECTOR, BoundedTensorSpec([2], tf.float32, -1, 2), head=ScalarHead(bins=4))),
     "function_calls": lambda: GreedyPolicy(network_policy(TABLE.action_spec(), dueling=True)),
     "alternatives": lambda: GreedyPolicy(

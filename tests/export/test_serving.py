@@ -94,7 +94,7 @@ class ServingTest(modes.TestCase):
     def test_a_structured_mask_may_come_as_the_environment_gives_it(self):
         export_policy(kinds.KINDS["nested"](), folder := Path(self.get_temp_dir(), "nested"))
         policy, observation = load_policy(folder), {"cell": 1, "Speed": ([0] * 4, [0] * 4)}
-        for move in (([0, 1], [0, 0, 1]), np.array([0, 1, 0, 0, 1]), [[0, 1, 0], [0, 0, 1]]):
+        for move in (([0, 1, 0], [0, 0, 1, 0]), np.array([0, 1, 0, 0, 0, 1, 0]), [[0, 1, 0, 0], [0, 0, 1, 0]]):
             action = policy.act(observation, {"move": move, "fire": [1, 0]}).action
             self.assertEqual((action["move"].tolist(), action["fire"]), ([1, 3], 0))
         self.assertRaisesRegex(SpecError, "move", policy.act, observation, {"move": [1, 1], "fire": [1, 0]})

@@ -129,6 +129,16 @@ class ContinuingTest(runs.RunTest):
             chosen = resuming.choose_config(Arm, config, {"steps": 100_000}, folder, resume=True)
             self.assertEqual(chosen, TINY.replace(gamma=0.5, steps=100_000))
 
+    def test_a_preset_is_only_for_its_own_task_and_preprocessor(self):
+        preset = Config(preprocessor="tfq_policies:Rescale", preprocessor_args={"low": 0, "high": 2}, gamma=0.5)
+        self.enterContext(mock.patch.object(Config, "for_task", lambda _: preset))
+        chosen = resuming.choose_config("MountainCar-v0", None, {"preprocessor": abs})
+        self.assertEqual((chosen.gamma, chosen.preprocessor_args), (0.5, {}))
+        self.assertEqual(resuming.choose_config("mine:MountainCar-v0", None, {}), Config())
+        own = gymnasium.envs.registration.EnvSpec("MountainCar-v0", Arm)
+        self.enterContext(mock.patch.dict(gymnasium.registry, {"MountainCar-v0": own}))
+        self.assertEqual(resuming.choose_config("MountainCar-v0", None, {}), Config())
+
     def test_a_run_starts_from_the_weights_of_another(self):
         train(Arm, QUICK, self.out, steps=300, frame_stack=2, normalize_observations=False)
         settings = {"start_from": self.out, "xla": False, "num_envs": 1, "steps": 100, "learning_starts": 200}

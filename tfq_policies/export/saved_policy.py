@@ -17,6 +17,7 @@ from tfq_policies.export.manifest import Manifest
 from tfq_policies.export.serving import ServedPolicy
 from tfq_policies.policies.base import ValuePolicy
 from tfq_policies.policies.compiled import CompiledPolicy
+from tfq_policies.xla import compilation
 from tfq_policies.xla.direct_call import DirectCall
 
 
@@ -55,12 +56,14 @@ class _ExportedPolicy(ValuePolicy):
     """Calls the signature of a loaded export."""
 
     def __init__(self, model: tf.Module, description: Manifest) -> None:
+        # A loaded graph has no Python side that compiling could miss, so this is all that needs asking.
+        suits_xla = compilation.suits_xla(model.signatures["serving_default"])
         super().__init__(
             time_step_spec(description.observation_spec),
             description.action_spec,
             description.state_spec or (),
             clip=False,
-            jit_compile=description.jit_compile,
+            jit_compile=suits_xla and description.jit_compile is not False,
         )
         self.is_stochastic = description.is_stochastic
         self._model = model
