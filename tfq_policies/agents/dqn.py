@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -226,7 +225,7 @@ class DqnAgent(dqn_agent.DqnAgent):
         epsilon = 0.0 if self._epsilon_greedy is None else self._epsilon_greedy
         return GreedyPolicy(policy), EpsilonGreedyPolicy(policy, epsilon)
 
-    def _get_target_updater(self, tau: float = 1.0, period: int | None = 1) -> Callable[[], Any]:
+    def _get_target_updater(self, tau: float = 1.0, period: int | None = 1) -> common.Periodically:
         return common.Periodically(
             functools.partial(self._tfq_trainer.tracker.update, tau), period, "periodic_update_targets"
         )
@@ -277,10 +276,10 @@ def _why_stocks_loss(agent: DqnAgent, hooks: tuple[str, ...] = _LOSS_HOOKS) -> s
     return None if agent._tfq_trainer.online.is_dense else "its observations are sparse or ragged"
 
 
-def _following(step: tf.Variable, rate: Source | None) -> Source | None:
+def _following(step: tf.Variable, rate: Any) -> Source | None:
     """Returns a Keras schedule as a function of nothing, which follows `step`, and anything else as it is."""
     is_schedule = isinstance(rate, tf.keras.optimizers.schedules.LearningRateSchedule)
-    return functools.partial(rate, step) if is_schedule else rate  # type: ignore[arg-type]
+    return functools.partial(rate, step) if is_schedule else rate
 
 
 def _check_range(name: str, value: Any, low: float, high: float) -> None:

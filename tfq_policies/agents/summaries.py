@@ -9,11 +9,12 @@ from tf_agents.utils import common, eager_utils
 
 from tfq_policies.agents.td import TdLoss
 from tfq_policies.agents.updates import Gradient
+from tfq_policies.core.specs import Nest
 
 
 def q_values(td_loss: TdLoss, window: Trajectory) -> dict[str, tf.Tensor]:
     """Returns the values of the actions taken, and of the steps that their targets bootstrap from."""
-    frames = (window.observation, window.step_type)
+    frames: tuple[Nest, ...] = (window.observation, window.step_type)
     if state_spec := tf.nest.flatten(td_loss.online.state_spec):
         frames = (*frames, td_loss.online.network.get_initial_state(tf.shape(window.step_type)[0]))
         online, target, actions = td_loss.online(*frames)[0], td_loss.target(*frames)[0], window.action

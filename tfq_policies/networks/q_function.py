@@ -61,7 +61,7 @@ def _rest_and_mask(observation: Nest) -> tuple[Nest, Nest]:
     return rest, rest.pop(specs.ACTION_MASK)
 
 
-def brought[T](network: networks.Network, name: str, kind: type[T]) -> T | None:
+def brought(network: networks.Network, name: str, kind: type) -> Any:
     """Returns an attribute of a network if it is of our `kind`. A user's layer may have the same name."""
     value = getattr(network, name, None)
     return value if isinstance(value, kind) else None

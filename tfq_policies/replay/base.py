@@ -253,9 +253,7 @@ class FrameBuffer(replay_buffer.ReplayBuffer):
         self._frames.clear(clear_all_variables)
 
 
-def _as_size(size: int | tf.Tensor | None) -> int | None:
-    if not tf.is_tensor(size):
-        return None if size is None else int(size)
-    if not tf.executing_eagerly() and (size := tf.get_static_value(size)) is None:
+def _as_size(size: Any) -> int | None:
+    if tf.is_symbolic_tensor(size) and (size := tf.get_static_value(size)) is None:
         raise SpecError("The size of a sample must be known when it is traced. Pass a Python number.")
-    return int(size)
+    return None if size is None else int(size)

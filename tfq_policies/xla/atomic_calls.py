@@ -59,7 +59,7 @@ class AtomicCalls:
     ) -> tuple[DirectCall, Callable[[Iterator[Any]], Nest]]:
         specs = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in tensors]
         call = DirectCall(self._locked(method, options), specs, self._suits_xla)
-        return call, packer(call.pack([0] * len(call.concrete.outputs)))
+        return call, packer(call.pack(call.concrete.outputs))
 
 
 def as_tensor(value: Any, dtype: tf.DType) -> tf.Tensor:

@@ -73,9 +73,8 @@ class PythonState:
             cell.cell_contents = value
         for sequence, items in self._sequences:
             if not _are_same(sequence, items) or len(sequence) != len(items):
-                kind = list if isinstance(sequence, list) else collections.deque
-                kind.clear(sequence)  # type: ignore[arg-type]  # Past the wrapper with which TensorFlow tracks a list.
-                kind.extend(sequence, items)  # type: ignore[arg-type]
+                sequence.clear()
+                sequence.extend(items)
 
     def _generator_states(self) -> bytes:
         return pickle.dumps([random.getstate(), np.random.get_state(), *self._generators])
@@ -108,7 +107,8 @@ class PythonState:
             self._visit_all(self._watch(entries, entries), names)
         elif isinstance(value, list | collections.deque | tuple):
             if len(value) <= _MOST_ITEMS:
-                self._sequences += [] if isinstance(value, tuple) else [(value, list(value))]
+                items = getattr(value, "_storage", value)  # TensorFlow tracks a list through a wrapper.
+                self._sequences += [] if isinstance(items, tuple) else [(items, list(items))]
                 self._visit_all(value, names)
         elif isinstance(value, np.ndarray):
             self._arrays += [(value, value.tobytes())] if value.nbytes <= _MOST_BYTES else []
