@@ -101,7 +101,7 @@ class OverviewTest(modes.TestCase):
         (
             "MiniGrid-DoorKey-5x5-v0",
             None,
-            "Inputs: direction: a category of 4 values; image: a 7x7 image with 3 channels. "
+            "Inputs: direction: a category of 4 values; image: an image of 7x7 with 3 channels. "
             "Left out, as text: mission.\n"
             "Actions: 1 choice of 7 values. No mask.\nNetwork: 1 convolution, then hidden layers of 8, 4.",
         ),

@@ -54,7 +54,7 @@ def _input(spec: tf.TensorSpec) -> str:
     if axes := features.image_axes(spec):
         height, width = (spec.shape[axis] for axis in axes)
         channels = _count(size // (height * width), "channel") + (" first" if axes[0] else "")
-        return f"a {height}x{width} image with {channels}" + (" of categories" if is_category else "")
+        return f"an image of {height}x{width} with {channels}" + (" of categories" if is_category else "")
     if is_category:
         return f"{'a category' if size == 1 else f'{size:,} categories'} of {_values(spec)}"
     return _count(size, "number")
