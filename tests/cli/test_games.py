@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
+import tfq_policies
 from tests import modes
 from tests.cli import commands
 
@@ -20,7 +21,14 @@ class GameCommandsTest(modes.TestCase):
 
     def test_train_reports_its_matches(self):
         self.assertEqual(self.trained.status, 0, self.trained.err)
-        self.assertIn("random_wins", (self.folder / "metrics.jsonl").read_text())
+        self.assertRegex(self.trained.out, "random_wins.*snapshots_losses")
+        self.assertIsNone(json.loads((self.folder / "metrics.jsonl").read_text().splitlines()[-1])["return"])
+
+    def test_the_litert_file_plays_the_same_games(self):
+        self.assertEqual(commands.run("export", self.folder, "--format", "tflite").status, 0)
+        policies = (self.folder, self.folder / "policy.tflite")
+        first, second = (tfq_policies.evaluate(each, "pettingzoo/tictactoe_v3", episodes=10) for each in policies)
+        self.assertEqual(first, second)
 
     def test_evaluate_takes_an_opponent(self):
         outcome = commands.run("evaluate", self.folder, "--opponent", "mcts:500", "--episodes", 6, "--json")

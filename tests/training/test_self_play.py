@@ -1,8 +1,10 @@
 """Self-play from end to end: the values that it learns, its matches, and its run folder."""
 
+import contextlib
 import json
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import tensorflow as tf
@@ -10,8 +12,11 @@ from absl.testing import parameterized
 
 import tfq_policies
 from tests import modes
+from tests.distributed.test_actors import LocalPool
 from tests.environments.games import solver
 from tests.environments.games.small_games import Bluff, Coins, Gifts
+from tfq_policies.distributed import actor_pool
+from tfq_policies.distributed.central_learner import ActorTask
 from tfq_policies.errors import ConfigError
 from tfq_policies.runs.config import Config
 from tfq_policies.training import game_defaults
@@ -75,6 +80,18 @@ class RunTest(modes.TestCase):
             self.assertAllClose(values[moves[position]], max(values.values()), atol=0.02)
         match = tfq_policies.evaluate(folder, Coins, episodes=40)
         self.assertGreater(match.wins, 2 * match.losses)
+
+    @parameterized.parameters(Coins, Gifts)
+    def test_actors_collect_it(self, game):
+        self.enter_context(mock.patch.object(actor_pool, "connected", lambda *_: contextlib.nullcontext()))
+        self.enter_context(mock.patch.object(actor_pool, "ActorPool", LocalPool))
+        config = Config(**QUICK | {"learning_starts": 6_000})
+        task = ActorTask(game, config, self.enter_context(contextlib.ExitStack()), 2, None, print)
+        loop = task.start(is_resumed=False)
+        while loop.run(500) < 500:
+            pass
+        discounts = task.learner.updater.replay.sample(200, 2, tf.constant([0, 0], tf.int64))[0].discount
+        self.assertEqual(set(np.unique(discounts)), {-1, 0, 1} if game is Coins else {0, 1})
 
 
 class DefaultsTest(modes.TestCase):
