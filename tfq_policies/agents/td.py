@@ -9,13 +9,11 @@ from tf_agents.trajectories import Trajectory, Transition
 
 from tfq_policies.action_values.base import ActionValue, Estimate
 from tfq_policies.core import randomness, specs
-from tfq_policies.core.returns import Returns, corrected_returns, n_step_returns, transitions
+from tfq_policies.core.returns import Returns, lambda_returns, n_step_returns, transitions
 from tfq_policies.core.specs import Nest
 from tfq_policies.networks.heads import ElementLoss, ScalarHead, Target
 from tfq_policies.networks.q_function import QFunction
 from tfq_policies.xla.compilation import barrier
-
-_NEGLIGIBLE_GAP = 0.05
 
 
 class TdErrors(NamedTuple):
@@ -62,17 +60,20 @@ class Terms:
     Attributes:
         td_lambda: Makes each return a lambda-return of the greedy policy. Without it, an n-step return counts
             whatever was done next, exploration included.
+        tolerance: Gives the difference in value within which the next action counts as greedy, for a scalar head.
+            Of two actions that seem about as good, the larger value is mostly error, which a max would add up.
         penalty: Maps the online action value and the stored actions to an addition to each transition's loss.
         additive: Whether the branches of an action are fitted to the target together, by their mean, or each alone.
     """
 
     td_lambda: float | None = None
+    tolerance: Callable[[], tf.Tensor | float] = lambda: 0.0
     penalty: Penalty | None = None
     additive: bool = False
 
 
 class _Next(NamedTuple):
-    """What the target network makes of the frames that transitions lead to. The last three serve only a trace."""
+    """What the target network makes of the frames that transitions lead to. The last two serve only a trace."""
 
     greedy: Estimate
     can_bootstrap: tf.Tensor
@@ -163,11 +164,14 @@ class TdLoss(NamedTuple):
     def _lambda_targets(self, window: Trajectory, after: _Next, decay: float) -> tuple[Target, tf.Tensor]:
         valid = transitions(window)
         step = self._target(Returns(window.reward[:, :-1], self.gamma * window.discount[:, :-1], (), valid), after)
-        greedy = step.mean(step.parts)
-        gap = tf.abs(greedy[..., 0] - after.taken)
-        traces = decay * tf.where(after.is_greedy, 1.0, tf.exp(-gap / _NEGLIGIBLE_GAP))
-        traces = tf.where(tf.roll(valid, -1, axis=1) & after.can_bootstrap, traces, 0)
-        returns = corrected_returns(step.of(greedy)[..., 0], step.discounts, greedy[..., 0], traces)
+        best = step.mean(step.parts)[..., 0]
+        as_good = tf.exp(-tf.abs(best - after.taken) / tf.cast(self.terms.tolerance(), best.dtype))
+        # A comparison with NaN is false, so a value or a tolerance that gives one leaves a plain cut.
+        trust = tf.where(after.is_greedy, tf.ones_like(best), tf.where(as_good > 0, as_good, 0))
+        trust = tf.where(tf.not_equal(step.discounts, 0), trust, 0)
+        next_value = best + tf.where(trust > 0, trust * (after.taken - best), 0)
+        traces = tf.where(tf.roll(valid, -1, axis=1), decay * trust, 0)
+        returns = lambda_returns(step.rewards, step.discounts, next_value, traces)
         return step._replace(rewards=tf.stop_gradient(returns), discounts=tf.zeros_like(returns)), valid
 
     def _target(self, returns: Returns, after: _Next) -> Target:

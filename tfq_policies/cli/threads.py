@@ -12,7 +12,7 @@ from tfq_policies.environments.registry import TENSOR_ENVIRONMENTS
 from tfq_policies.environments.sources import open_batch
 from tfq_policies.errors import ConfigError
 from tfq_policies.runs.config import Config
-from tfq_policies.training import builders, defaults
+from tfq_policies.training import defaults, model
 from tfq_policies.xla.matmul import LARGEST_SMALL
 from tfq_policies.xla.one_thread import use_one_thread
 
@@ -40,7 +40,7 @@ def _is_small(observation_spec: Nest, config: Config, stays_in_xla: bool = False
     products = [rows * inner * outer for inner, outer in itertools.pairwise(widths)]
     if stays_in_xla and max(products) > LARGEST_SMALL:
         return False  # A loop that never returns to Python keeps the other thread awake.
-    return sum(products) <= _MOST_FOR_ONE_THREAD and not builders.convolutions(config, observation_spec)
+    return sum(products) <= _MOST_FOR_ONE_THREAD and not model.convolutions(config, observation_spec)
 
 
 def setup_for(env: str, config: Config) -> Callable[[], None] | None:

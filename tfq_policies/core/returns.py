@@ -70,24 +70,21 @@ def n_step_returns(
     )
 
 
-def corrected_returns(one_step: tf.Tensor, discounts: tf.Tensor, taken: tf.Tensor, traces: tf.Tensor) -> tf.Tensor:
-    """Returns the lambda-returns `G[t] = one_step[t] + discounts[t] * traces[t] * (G[t + 1] - taken[t])`.
+def lambda_returns(rewards: tf.Tensor, discounts: tf.Tensor, values: tf.Tensor, traces: tf.Tensor) -> tf.Tensor:
+    """Returns `G[t] = rewards[t] + discounts[t] * (values[t] + traces[t] * (G[t + 1] - values[t]))`. All are `[B, T]`.
 
-    This is the operator of Munos et al. (2016). Whatever the traces, its fixed point is that of the one-step target.
-    All are `[B, T]`, and the last trace is not used.
+    With traces of lambda after a greedy action and 0 after any other, this is Watkins's (1989) Q(lambda).
 
     Args:
-        one_step: The one-step target of each transition.
-        discounts: Its discount, with gamma in it.
-        taken: The value of the action that was taken next.
-        traces: From 0 to 1: how much that action's own return counts. Where it is 0, what follows may be anything.
+        discounts: With gamma in them.
+        values: Of the state that each transition leads to.
+        traces: From 0 to 1. Where one is 0, what follows may be anything. The last is not used.
     """
 
     def step_back(later: tf.Tensor, step: tuple[tf.Tensor, ...]) -> tf.Tensor:
-        target, weight, value = step
-        return target + tf.where(tf.equal(weight, 0), tf.zeros_like(target), weight * (later - value))
+        reward, discount, value, trace = step
+        return reward + discount * (value + tf.where(trace > 0, trace * (later - value), 0))
 
     # A loop, since LLVM's time to compile a chain of steps doubles with each.
-    weights = discounts * tf.pad(traces[:, :-1], [[0, 0], [0, 1]])
-    steps = tuple(map(tf.transpose, (one_step, weights, taken)))
-    return tf.transpose(tf.scan(step_back, steps, tf.zeros_like(one_step[:, 0]), reverse=True))
+    steps = tuple(map(tf.transpose, (rewards, discounts, values, tf.pad(traces[:, :-1], [[0, 0], [0, 1]]))))
+    return tf.transpose(tf.scan(step_back, steps, tf.zeros_like(rewards[:, 0]), reverse=True))

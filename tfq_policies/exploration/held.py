@@ -1,6 +1,7 @@
 """Epsilon-greedy exploration that holds each random action for a while (Dabney et al., 2021)."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -22,11 +23,12 @@ _LENGTH_STREAM = 0x686F6C64
 class HeldEpsilonGreedy(EpsilonGreedy):
     """Repeats a random action, while it stays legal, for n steps or more with chance 1 / n, up to `most_steps`.
 
-    It does so in half of the episodes, since some tasks are explored better by short and varied moves.
+    It does so in up to half of the episodes, since some tasks are explored better by short and varied moves:
+    in fewer as `rate` falls, unless `need()`, from 0 to 1, is higher.
     """
 
-    def __init__(self, most_steps: int) -> None:
-        self._most_steps = most_steps
+    def __init__(self, most_steps: int, need: Callable[[], tf.Tensor]) -> None:
+        self._most_steps, self._need = most_steps, need
 
     def state_spec(self, action_spec: Nest) -> Nest:
         count = tf.TensorSpec([], tf.int32)
@@ -38,7 +40,9 @@ class HeldEpsilonGreedy(EpsilonGreedy):
         holds = (steps_left > 0) & _is_legal(value, held)
         action = specs.where_rows(holds, tf.nest.pack_sequence_as(action, tf.nest.flatten(held)), action)
         coin, share = tf.unstack(randomness.uniform([2, *steps_left.shape], randomness.fold(seed, _LENGTH_STREAM)))
-        longest = tf.where(longest > 0, longest, tf.where(coin < 0.5, self._most_steps, 1))
+        longest = tf.where(
+            longest > 0, longest, tf.where(2 * coin < tf.maximum(rate, self._need()), self._most_steps, 1)
+        )
         length = tf.where(explored, tf.minimum(tf.cast(1 / share, tf.int32), longest), 1)
         return Choice(action, holds | explored, (action, tf.where(holds, steps_left, length) - 1, longest))
 

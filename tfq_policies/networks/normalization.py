@@ -14,10 +14,13 @@ from tfq_policies.core.specs import Kind, Nest
 from tfq_policies.networks.features import as_numbers, image_axes
 
 _LARGE_IMAGE = 4_000  # Numbers in a leaf.
+# Rewards are sparse until this share of the steps brings a reward or an ending that tells one policy from another.
+_EVENTFUL_ENOUGH = 0.008
+_SHIFT, _SCALE, _SPARSITY, _FEATURES = range(4)
 
 
 class _Leaf:
-    """How one numeric leaf is standardised: each element alone, or an image's by channel."""
+    """Where the statistics of a leaf lie. Each element has its own, but an image's are by channel."""
 
     def __init__(self, spec: tf.TensorSpec, start: int) -> None:
         shared_axes = image_axes(spec) or ()
@@ -28,16 +31,15 @@ class _Leaf:
 
 def _is_quantity(spec: tf.TensorSpec) -> bool:
     """Says whether a leaf is in some units, as a category and a flag are not. A small image may hold codes."""
-    if specs.kind_of(spec) is Kind.PIXELS:
+    kind = specs.kind_of(spec)
+    if kind is Kind.PIXELS:
         return spec.shape.num_elements() < _LARGE_IMAGE
     is_flag = hasattr(spec, "minimum") and np.min(spec.minimum) >= 0 and np.max(spec.maximum) <= 1
-    return spec.dtype.is_floating or (
-        spec.dtype.is_integer and not is_flag and specs.kind_of(spec) is not Kind.CATEGORICAL
-    )
+    return spec.dtype.is_floating or (spec.dtype.is_integer and not is_flag and kind is not Kind.CATEGORICAL)
 
 
 class Normalizer(tf.Module):
-    """Standardises the numbers in observations, and maps returns to about zero mean and unit spread, and back.
+    """Standardises the numbers in observations, and maps returns to about unit spread and back.
 
     The statistics are averages over the batches given to `update`, in which later ones count for more.
 
@@ -45,9 +47,11 @@ class Normalizer(tf.Module):
         observation_spec: The spec of an observation as it comes.
         wanted: For each leaf of its features, whether to standardise it if it is a quantity.
         gamma: The discount of the returns, or None to leave them as they are.
+        centered: Whether an output of 0 stands for the mean return. Otherwise it stands for 0, and where steps
+            cost something, that optimism draws a learner to what it has not tried.
     """
 
-    def __init__(self, observation_spec: Nest, wanted: list[bool], gamma: float | None) -> None:
+    def __init__(self, observation_spec: Nest, wanted: list[bool], gamma: float | None, centered: bool = False) -> None:
         super().__init__(name="normalizer")
         features, mask = specs.split_mask(observation_spec)
         leaves: list[_Leaf | None] = []
@@ -58,13 +62,14 @@ class Normalizer(tf.Module):
             width = leaf.columns.stop if leaf else width
         output_spec = specs.join_mask(tf.nest.pack_sequence_as(features, outputs), mask)
         self._leaves, self._output_spec = (lambda: leaves), (lambda: output_spec)  # A module would wrap the nests.
-        self._gamma, self._width = gamma, width
-        # Acting reads only the first: the shift and scale of returns, then each number's mean and 1 / deviation.
-        self._applied = self._statistics = None
-        if width or gamma is not None:
-            self._applied = tf.Variable(np.pad([0.0, 1.0], (0, 2 * width)), False, dtype=tf.float32, name="applied")
-            size = 2 + len(StepMoments._fields) + 2 * width
-            self._statistics = tf.Variable(tf.zeros([size], tf.float64), False, name="statistics")
+        self._gamma, self._centered, self._width = gamma, centered, width
+        self._applied = tf.constant([0.0, 1.0, 1.0] + [0.0] * 2 * width)
+        self._is_idle = not width and gamma is None
+        if not self._is_idle:
+            # Acting reads only this: three numbers about returns, then each feature's mean, then 1 / its deviation.
+            self._applied = tf.Variable(self._applied, False, name="applied")
+            self._sizes = (1, 1, len(StepMoments._fields), width, width)
+            self._statistics = tf.Variable(tf.zeros([sum(self._sizes)], tf.float64), False, name="statistics")
 
     @property
     def output_spec(self) -> Nest:
@@ -73,17 +78,22 @@ class Normalizer(tf.Module):
     @property
     def scale(self) -> tf.Tensor:
         """How much return one unit of the network's output stands for."""
-        return tf.constant(1.0) if self._gamma is None else self._applied[1]
+        return self._applied[_SCALE]
+
+    @property
+    def sparsity(self) -> tf.Tensor:
+        """1 while every step has looked alike to the learner, and 0 once rewards give it enough to go on."""
+        return self._applied[_SPARSITY]
 
     def observation(self, observation: Nest) -> Nest:
         """Returns a batch of observations as the network takes them. A feature that has never varied is 0."""
         if not self._width:
             return observation
         features, mask = specs.split_mask(observation)
-        means, inverse_deviations = tf.split(self._applied[2:], 2)
+        rows = tf.split(self._applied[_FEATURES:], 2)
 
         def standardized(values: tf.Tensor, leaf: _Leaf) -> tf.Tensor:
-            statistics = (tf.reshape(row[leaf.columns], leaf.shape) for row in (means, inverse_deviations))
+            statistics = (tf.reshape(row[leaf.columns], leaf.shape) for row in rows)
             return moments.standardized(tf.cast(values, tf.float32), *statistics)
 
         pairs = zip(tf.nest.flatten(features), self._leaves(), strict=True)
@@ -95,33 +105,37 @@ class Normalizer(tf.Module):
         windows = windows._replace(observation=self.observation(windows.observation))
         if self._gamma is None:
             return windows
-        shift = self._applied[0] * (1 - self._gamma * windows.discount)
+        shift = self._applied[_SHIFT] * (1 - self._gamma * windows.discount)
         return windows._replace(reward=(windows.reward - shift) / self.scale)
 
     def action_value(self, value: ActionValue) -> ActionValue:
         """Returns the network's action value in the units of the task's rewards."""
-        return value if self._gamma is None else rescaled(value, self.scale, self._applied[0])
+        return value if self._gamma is None else rescaled(value, self.scale, self._applied[_SHIFT])
 
     def update(self, windows: Trajectory, pace: tf.Tensor | float = 1.0) -> None:
         """Takes in the first observation of each of the windows `[B, T]`, and all their transitions.
 
         After the first batch, a `pace` below 1 makes the batch count for less.
         """
-        if self._statistics is None:
+        if self._is_idle:
             return
-        sizes = [1, 1, len(StepMoments._fields), self._width, self._width]
-        batches, largest, steps, means, variances = tf.split(self._statistics.read_value(), sizes)
+        batches, largest, steps, means, variances = tf.split(self._statistics.read_value(), list(self._sizes))
         counts = tf.not_equal(windows.step_type, StepType.LAST)
         rate = tf.where(batches > 0, tf.cast(pace, tf.float64) * 3 / (batches + 3), 1)
         rate = tf.where(tf.reduce_any(counts), rate, 0)
-        applied = [tf.constant([0, 1], tf.float64)]
+        applied = [tf.cast(self._applied[:_FEATURES], tf.float64)]
         if self._gamma is not None:
             r, g = (tf.where(counts, tf.cast(part, tf.float64), 0) for part in (windows.reward, windows.discount))
             g *= self._gamma
             totals = tf.reduce_sum(tf.stack([r, g, r * r, r * g, g * g]), [1, 2])
             steps += rate * (totals / tf.maximum(tf.reduce_sum(tf.cast(counts, tf.float64)), 1) - steps)
             largest = tf.maximum(largest, tf.reduce_max(tf.abs(r)))
-            applied = [tf.stack(_shift_and_scale(StepMoments(*tf.unstack(steps)), largest[0]))]
+            mean, variance = StepMoments(*tf.unstack(steps)).return_moments()
+            # Rewards are seldom independent, and a better policy moves the mean, so returns spread further than that.
+            scale = tf.maximum(tf.sqrt(variance + (mean / 5) ** 2), largest[0] / 4)
+            scale = tf.where(scale > 0, scale, 1)
+            sparsity = tf.nn.relu(1 - moments.eventful_share(r + g * mean, counts, scale) / _EVENTFUL_ENOUGH)
+            applied = [tf.stack([mean * float(self._centered), scale, sparsity])]
         if self._width:
             mean, variance = self._feature_moments(windows)
             variances = (1 - rate) * (variances + rate * tf.square(mean - means)) + rate * variance
@@ -131,16 +145,8 @@ class Normalizer(tf.Module):
         self._applied.assign(tf.cast(tf.concat(applied, 0), tf.float32))
 
     def _feature_moments(self, windows: Trajectory) -> list[tf.Tensor]:
-        found = []
-        for values, leaf in zip(tf.nest.flatten(specs.split_mask(windows.observation)[0]), self._leaves(), strict=True):
-            if leaf:
-                found.append(moments.trimmed_moments(tf.cast(values[:, 0], tf.float64), True, leaf.axes))
+        pairs = zip(tf.nest.flatten(specs.split_mask(windows.observation)[0]), self._leaves(), strict=True)
+        found = [
+            moments.trimmed_moments(tf.cast(values[:, 0], tf.float64), leaf.axes) for values, leaf in pairs if leaf
+        ]
         return [tf.concat([tf.reshape(part, [-1]) for part in parts], 0) for parts in zip(*found, strict=True)]
-
-
-def _shift_and_scale(steps: StepMoments, largest_reward: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    mean, variance = steps.return_moments()
-    # Rewards are seldom independent, and a better policy moves the mean, so returns spread further than that.
-    drift = 0.15 * mean
-    scale = tf.maximum(tf.sqrt(variance + drift**2), largest_reward / 4)
-    return mean, tf.where(scale > 0, scale, 1)

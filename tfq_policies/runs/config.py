@@ -70,7 +70,7 @@ class Config:
     gamma: float = setting(0.99, "The discount.", 0, 1)
     n_step: int = setting("auto", "The most rewards in a return before it bootstraps.", 1, 256)
     td_lambda: float | Literal["off"] = setting(
-        0.8, "The lambda of the returns, which leave out the cost of exploring; `off` for plain n-step returns.", 0, 1
+        0.9, "The lambda of the returns, which leave out the cost of exploring; `off` for plain n-step returns.", 0, 1
     )
     double: bool = setting(True, "Let the online network select the next action.")
     loss: Literal["huber", "squared"] | Code = setting("squared", "The loss of the `scalar` and `naf` heads.")
@@ -91,7 +91,7 @@ class Config:
     epsilon: Schedule = setting("auto", "The chance of a random action; a schedule.", 0, 1)
     temperature: Schedule = setting("auto", "Boltzmann's temperature; a schedule.", 0)
     hold_steps: int = setting("auto", "The most steps for which a random action is held; 1 for none.", 1, 2**30)
-    novelty: Schedule = setting("auto", "The bonus for reaching a rare state, in standardised returns; a schedule.", 0)
+    novelty: Schedule = setting("auto", "The bonus for a rare state while rewards are sparse; a schedule.", 0)
 
     replay_capacity: int = setting("auto", "Frames in the replay, over all environments.", 2)
     prioritized: bool = setting(False, "Replay transitions in proportion to their TD error.")

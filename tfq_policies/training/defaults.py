@@ -80,6 +80,6 @@ def with_schedules(config: Config) -> Config:
         epsilon=(0.1 if is_warm else 1.0, 0.02, steps // 5),
         temperature=(0.02 if is_warm else 0.3, 0.005, steps // 5),
         hold_steps=100 if is_ours else 1,
-        novelty=(0.1, 0.0, steps * 35 // 100) if is_ours and config.normalize_rewards and not is_warm else 0.0,
+        novelty=(0.1, 0.0, steps // 2) if is_ours and config.normalize_rewards and not is_warm else 0.0,
         priority_beta=(0.4, 1.0, steps),
     )

@@ -20,21 +20,15 @@ class Learner(tf.Module):
     """The parts of a run, which `builders.learner` makes. All state is in variables, so a checkpoint of this is whole.
 
     Attributes:
-        config: The settings to store, in which a schedule may still be "auto". In `resolved`, none is.
+        config: The settings to store, in which a schedule may still be "auto".
         policy: The greedy policy on raw observations, which is the one to evaluate and export.
     """
 
     def __init__(
-        self,
-        config: Config,
-        policy: PreprocessedPolicy,
-        collector: Collector,
-        updater: Updater,
-        counters: Counters,
-        resolved: Config,
+        self, config: Config, policy: PreprocessedPolicy, collector: Collector, updater: Updater, counters: Counters
     ) -> None:
         super().__init__(name="learner")
-        self.config, self.resolved, self.policy = config, resolved, policy
+        self.config, self.policy = config, policy
         self.collector, self.updater, self.counters = collector, updater, counters
 
     def step(self, time_step: TimeStep) -> Acted:

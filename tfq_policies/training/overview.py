@@ -12,7 +12,7 @@ from tfq_policies.environments.base import EnvBatch
 from tfq_policies.networks import features
 from tfq_policies.networks.layouts import is_on_combinations
 from tfq_policies.runs.config import Config
-from tfq_policies.training import builders
+from tfq_policies.training import model
 from tfq_policies.training.learner import Learner
 
 _MOST_LISTED = 6
@@ -76,7 +76,7 @@ def _mask(env_batch: EnvBatch) -> str:
 def _network(config: Config, frame_spec: Nest) -> str:
     if config.network:
         return str(getattr(config.network, "__name__", config.network))
-    convolutions = builders.convolutions(config, frame_spec)
+    convolutions = model.convolutions(config, frame_spec)
     parts: list[Any] = [
         convolutions and _count(len(convolutions), "convolution"),
         config.hidden and f"hidden layers of {', '.join(map(str, config.hidden))}",

@@ -151,7 +151,7 @@ class Updater(tf.Module):
         bonus = novelty.bonus(windows.observation, self.normalizer.output_spec, self._next_seed(_NOVELTY_STREAM))
         # Centred, so that it is no reward for staying alive where every state is new.
         bonus = tf.roll(bonus - tf.reduce_mean(bonus), -1, axis=1)
-        return windows._replace(reward=windows.reward + self.rates.novelty() * bonus)
+        return windows._replace(reward=windows.reward + self.rates.novelty() * self.normalizer.sparsity * bonus)
 
     def _next_seed(self, stream: int) -> tf.Tensor:
         return randomness.counted(self._seed, self.agent.update_count, stream)
