@@ -21,8 +21,7 @@ def check_folder(path: Path) -> None:
         raise RunFolderError(f"{path} is the policy of the run in {target.parent}. Choose a new path.")
     if not os.path.exists(path):
         return
-    if Path.cwd().is_relative_to(target):
-        raise RunFolderError(f"An export replaces its folder, but {path} holds the working directory. Name a new one.")
+    atomic.check_not_in_use(path)
     if not (path / manifest.FILE).is_file() and not (path.is_dir() and not any(path.iterdir())):
         raise RunFolderError(f"{path} exists and is not an exported policy, so it is left as it is. Choose a new path.")
     if (record := next(path.rglob(_RUN_RECORD), None)) and record.with_name("config.toml").exists():

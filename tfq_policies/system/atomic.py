@@ -26,6 +26,12 @@ def local_path(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(path)).absolute()
 
 
+def check_not_in_use(folder: Path) -> None:
+    """Refuses to replace a folder that this process is working in."""
+    if Path.cwd().is_relative_to(folder.resolve()):
+        raise RunFolderError(f"{folder} would be replaced as a whole, but holds the working directory. Name a new one.")
+
+
 def is_free_or(path: Path, is_of_kind: Callable[[bytes], bool]) -> bool:
     """Says whether `path` is absent, an empty file, or a file whose first bytes are of the kind to be written."""
     try:

@@ -179,6 +179,7 @@ class QLearner:
     def save_checkpoint(self, path: str | os.PathLike[str]) -> None:
         """Writes the whole state to a folder: the networks, the optimizer, the replay, the clock and the best model."""
         path, parts = atomic.local_path(path), self._parts
+        atomic.check_not_in_use(path)
         if os.path.exists(path) and not (path.is_dir() and not any(path.iterdir())):
             _read_note(path)  # Only an earlier checkpoint may be replaced.
         flags = tf.Variable([parts.external.has_seen_mask, self._is_in_episode and self._is_learning_episode])
