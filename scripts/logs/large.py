@@ -25,7 +25,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         write_log(path := Path(scratch, "log.parquet"))
         started = time.process_time()
-        result = tfq.fit(path, out=Path(scratch, "run"), steps=8_000)
+        result = tfq.fit(path, out=Path(scratch, "run"), steps=3_840)
         seconds, peak = time.process_time() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
         asked = np.random.default_rng(1).integers(-50, 51, (10_000, FEATURES))
         actions = tfq.load_policy(result.folder / "policy").act(asked).action

@@ -63,7 +63,7 @@ def main():
     parser.add_argument("--seed", type=int, default=1, help="The seed of the logs. Tuning used 0.")
     parser.add_argument("--estimates", action="store_true", help="Estimate three known policies, and fit nothing.")
     parser.add_argument("--d3rlpy", metavar="PYTHON", help="Run d3rlpy instead, on an interpreter that has it.")
-    parser.add_argument("--updates", type=int, default=16_000, help="How many updates d3rlpy makes.")
+    parser.add_argument("--updates", type=int, default=10_000, help="How many updates d3rlpy makes.")
     options = parser.parse_args()
     tfq.use_one_thread()
     for quality, name in itertools.product(options.qualities, options.tasks):

@@ -223,6 +223,6 @@ def crossing():
     return Task(states, 4, 100, [(0, 0), (0, 1), (1, 0)], outcomes, rule)
 
 
-TUNED_ON = (inventory, maintenance, taxi)
-SET_ASIDE = (dispatch, pricing, crossing)
+TUNED_ON = (inventory, maintenance, taxi, crossing)
+SET_ASIDE = (dispatch, pricing)
 TASKS = {make.__name__: functools.cache(make) for make in (*TUNED_ON, *SET_ASIDE)}

@@ -127,6 +127,20 @@ class TablesTest(modes.TestCase):
         self.assertEqual(log.labels, {"actions/price": (4.5, 9.5), "actions/size": ("L", "S")})
         self.assertAllEqual(log.action_masks["size"], [[False, True], [True, True]])
 
+    def test_mask_columns_name_actions_that_share_a_prefix_or_were_never_taken(self):
+        masks = dict.fromkeys(("can_go_left", "can_go_right", "can_go_far_left"), 1)
+        table = pd.DataFrame({"x": 0, "action": ["Go left", "Go right"], "reward": 0} | masks)
+        self.assertEqual(
+            read_log(table, Columns(mask="can_*")).labels["actions"], ("Go left", "Go right", "go_far_left")
+        )
+
+    def test_a_countdown_is_not_taken_for_the_time(self):
+        table = frame().assign(step=[3, 2, 1, 3, 2])
+        for data in (table, table.drop(columns="episode").assign(done=0)):
+            with self.assertRaisesRegex(DataError, "'step' seems to run backwards"):
+                read_log(data)
+        self.assertAllEqual(read_log(table, Columns(time="")).observations["step"], table.step)
+
     def test_a_file_larger_than_memory_is_refused(self):
         with mock.patch.object(memory, "available", lambda: 100), self.assertRaisesRegex(TfqError, "of memory"):
             self.read(CLEAN)

@@ -22,7 +22,12 @@ from tfq_policies.errors import ConfigError, DataError, SpecError
 from tfq_policies.runs.config import Config
 from tfq_policies.training.env_task import EnvTask
 
-QUICK = {"steps": 480, "hidden": (32,), "xla": False, "batch_size": 64, "n_step": 2}
+QUICK = {"steps": 576, "hidden": (32,), "xla": False, "batch_size": 64, "n_step": 2}
+
+
+def invoke(*arguments):
+    with mock.patch("tfq_policies.cli.startup.held_back_stderr", contextlib.nullcontext):
+        return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
 
 
 def shop():
@@ -68,11 +73,8 @@ class LabelledRunTest(modes.TestCase):
     def test_the_estimate_command_reads_another_table_by_the_runs_columns_and_labels(self):
         table = shop().query("weather == 'rain'")
         table[table.columns[::-1]].to_csv(path := Path(self.get_temp_dir(), "rain.csv"), index=False)
-        with mock.patch("tfq_policies.cli.startup.held_back_stderr", contextlib.nullcontext):
-            printed = CliRunner().invoke(
-                app, ["estimate", str(shop_run()[1].folder), str(path), "--json"], None, None, False
-            )
-        self.assertNear(json.loads(printed.stdout)["mean"], table.stock.mean(), 0.01)
+        printed = invoke("estimate", shop_run()[1].folder, path, "--json")
+        self.assertNear(json.loads(printed)["mean"], table.stock.mean(), 0.01)
 
     def test_a_function_can_be_estimated(self):
         result = tfq.estimate(
@@ -84,7 +86,7 @@ class LabelledRunTest(modes.TestCase):
         folder = shop_run()[1].folder
         with self.assertRaisesRegex(ConfigError, "the log was 2,000 steps"):
             tfq.fit(shop()[:1500], out=folder, resume=True)
-        self.assertEqual(tfq.fit(shop(), out=folder, resume=True, steps=576).steps, 576)
+        self.assertEqual(tfq.fit(shop(), out=folder, resume=True, steps=672).steps, 576)
         warm = tfq.fit(shop(), start_from=folder, reward="profit", **QUICK | {"steps": 0})
         self.assertNear(warm.estimate.mean, 0.75, 0.05)
 
@@ -98,6 +100,14 @@ class FitTest(modes.TestCase):
         for settings, expected in (({"head": "qr", "learning_rate": (0.01, 1e-4, 96)}, 2), ({"penalty": "clone"}, 0)):
             result = tfq.fit(log | {"terminations": is_second}, **QUICK | settings)
             self.assertNear(result.best_return, expected, 0.05)
+
+    def test_the_command_says_what_it_read_and_writes_a_run_that_plots(self):
+        shop().to_csv(path := Path(self.get_temp_dir(), "shop.csv"), sep=";")
+        out, quick = path.with_name("shop"), ["--set", "xla=false", "--set", "hidden=[8]", "--steps", "160"]
+        printed = invoke("fit", path, "--reward", "profit", "--out", out, *quick)
+        self.assertIn("one of 'ice', 'tea', 'wait'", printed)
+        self.assertIn("The logged return is", printed)
+        self.assertIn("curves.png", invoke("plot", out))
 
     def test_continuous_actions_are_refused(self):
         with self.assertRaisesRegex(DataError, "discrete actions"):

@@ -48,7 +48,7 @@ class Columns:
 
     Attributes:
         observation: By default, every column that has no other role and is not in `ignore`.
-        mask: One column for each action, named after it, or else in the order of the actions.
+        mask: One column for each action, whose name ends with that action.
         category: Columns whose cells are names, though they look like numbers.
     """
 

@@ -24,7 +24,7 @@ _RIDGES = (0.001, 0.01, 0.1, 1.0, 10.0, 1e3, 1e6)
 _TINY_RIDGE, _LARGEST_TRUSTED_RIDGE = 1e-5, 1.0
 # An action is covered where the logs take it at least this share as often as uniform choice would.
 _LEAST_COVERAGE = 0.03
-_MOST_PRIOR_VARIANCE = 0.03
+_MOST_PRIOR_VARIANCE = 0.1
 _MOST_UNCOVERED = 0.1
 _Z_95 = 1.96
 

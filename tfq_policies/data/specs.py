@@ -54,8 +54,6 @@ def _arranged(root: str, arrays: Arrays, spec: Nest, own: Labels, wanted: Labels
         parts = np.split(flat_rows(arrays), np.cumsum(sizes)[:-1], axis=1)
         given = [(path, part) for (path, _), part in zip(needed, parts, strict=True)]
     has_other_keys = isinstance(arrays, Mapping) and isinstance(spec, Mapping) and set(arrays) != set(spec)
-    if len(needed) == 1 < len(given) and not any(name.startswith(root) for name in own):
-        given = [((), flat_rows([arrays[name] for name in arrays] if isinstance(arrays, Mapping) else arrays))]
     if has_other_keys or [leaf[0].size for _, leaf in given] != sizes:
         shapes = (
             tree.map_structure(lambda leaf: leaf.shape[1:], arrays),

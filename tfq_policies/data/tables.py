@@ -1,6 +1,5 @@
 """Reads a data frame that has a row a step."""
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,6 +31,8 @@ def from_table(table: pd.DataFrame, columns: Columns) -> Log:
     steps = Steps(*select((*arrays, masks, next_observations, next_masks), order), reader.ranges, reader.labels)
     rows = table.index[order]
     steps.place = lambda row: f"Row {rows[row]}"
+    if "time" in roles:
+        _check_direction(steps.terminations, is_cut_off, roles["time"][0], "episode" in roles)
     steps.truncations = steps.truncations | is_cut_off
     return steps.to_log().replace(columns=roles)
 
@@ -79,6 +80,17 @@ def _order(table: pd.DataFrame, roles: dict[str, list[str]]) -> tuple[np.ndarray
         cells.refuse_where(~np.any(changes, axis=0), table[roles["time"][0]].iloc[order[1:]], problem)
     is_sorted = (np.diff(order) > 0).all()
     return slice(None) if is_sorted else order, np.append(np.any(changes[: len(ids)], axis=0), True)
+
+
+def _check_direction(terminations: np.ndarray, is_last: np.ndarray, time: str, has_ids: bool) -> None:
+    """Refuses a time that runs backwards, as the days left do, or the rows of a table that has its newest first."""
+    too_early = (terminations & np.roll(is_last, 1) & ~is_last).sum()
+    goes_back = (is_last & ~terminations)[:-1].sum() > len(is_last) / 2
+    if too_early > terminations.sum() / 2 if has_ids else goes_back:
+        raise DataError(
+            f"The column {time!r} seems to run backwards. Sort the rows from first to last, or give --time '' if it is "
+            "no clock but part of the observation."
+        )
 
 
 class _Reader:
@@ -160,14 +172,15 @@ class _Reader:
 
 def _masked_actions(taken: list[Any], masks: list[str], name: str) -> tuple[list[Any], list[str]]:
     """Returns all the actions, in order, and the mask column of each. Those name actions that were never taken, too."""
-    shared = os.path.commonprefix(masks)  # noqa: RUF071  These are no paths.
-    start = max(shared.rfind(mark) for mark in "_ :=[") + 1
-    endings = [mask[start:].rstrip("]") for mask in masks]
     if isinstance(taken[0], str):
+        endings = {mask: [value for value in taken if plain(mask).endswith(plain(value))] for mask in masks}
+        found = {mask: max(values, key=len) for mask, values in endings.items() if values}
+        # The name of an action that was never taken follows the same prefix as the others.
+        start = min((len(mask) - len(value) for mask, value in found.items()), default=0)
         spelt = {plain(value): value for value in taken}
-        named = [spelt.get(plain(ending), ending) for ending in endings]
+        named = [spelt.get(plain(mask[start:]), mask[start:]) for mask in masks]
     else:
-        numerals = pd.Series(endings).str.extract(r"(-?\d+(?:\.\d+)?)$")[0]
+        numerals = pd.Series(masks).str.extract(r"(-?\d+(?:\.\d+)?)\]?$")[0]
         named = list(range(len(masks))) if numerals.hasnans else pd.to_numeric(numerals).tolist()
     if unnamed := [value for value in taken if value not in named]:
         raise DataError(

@@ -27,7 +27,7 @@ from tfq_policies.training.loops import Loop
 from tfq_policies.training.task import Task
 from tfq_policies.xla.direct_call import direct_call
 
-PENALTIES = (1.0, 0.02, 0.005, 0.0015, 0.0005)
+PENALTIES = (1.0, 0.1, 0.02, 0.005, 0.0015, 0.0005)
 """The weight of the penalty in each stage, in standardised returns. The first all but clones the logged rule."""
 _NAMED_PENALTIES: dict[Any, tuple[Any, ...]] = {"auto": PENALTIES, "clone": (10.0,)}
 # At a temperature of 1, the penalty would add to the value of the usual action at each step, and so pay for delay.
@@ -139,7 +139,7 @@ def _with_defaults(config: Config, log_steps: int, streams_shape: tuple[int, ...
     if config.eval_steps == 0:
         raise ConfigError("fit chooses its penalty and its stopping point by evaluations, so eval_steps cannot be 0.")
     if isinstance(config.steps, Default):
-        config = config.replace(steps=800 * int(np.clip(log_steps // 2_500, 10, 125)))
+        config = config.replace(steps=960 * int(np.clip(log_steps // 2_500, 10, 100)))
     stage = _ROUND * math.ceil(max(config.steps, 1) / (_ROUND * len(PENALTIES)))
     config = defaults.filled(config, eval_steps=stage, steps_per_round=_ROUND, learning_starts=0)
     config = defaults.filled(
