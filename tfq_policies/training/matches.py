@@ -131,7 +131,7 @@ class MatchBatch(SeatBatch):
             for player, is_own in rows_of.items():
                 if (is_own & is_to_move).any():
                     actions = np.where(is_own, player([np.where(is_own, step_types, IDLE), *rest])[0], actions)
-            for row in np.flatnonzero(is_to_move):
+            for row in np.flatnonzero(is_to_move).tolist():
                 legal = self.legal_actions(row)
                 if move < opening and legal.size:
                     actions[row] = seeds.choice(legal)

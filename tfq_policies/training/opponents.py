@@ -26,7 +26,7 @@ class ScriptedPlayer(abc.ABC):
 
     def __call__(self, leaves: list[np.ndarray]) -> list[np.ndarray]:
         batch, actions = self._batch, np.zeros(self._batch.size, int)
-        for row in np.flatnonzero((leaves[0] == FIRST) | (leaves[0] == MID)):
+        for row in np.flatnonzero((leaves[0] == FIRST) | (leaves[0] == MID)).tolist():
             if not (legal := batch.legal_actions(row).tolist()):
                 raise EnvironmentFault("In a match, the game gave a seat its turn, but no legal action.")
             actions[row] = self.choose(batch.games[row // batch.seats], legal)
