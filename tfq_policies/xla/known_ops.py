@@ -57,5 +57,5 @@ def _is_known(op: tf.Operation) -> bool:
 
 
 def _is_ours(op: tf.Operation) -> bool:
-    files = [frame.filename for frame in op.traceback]
+    files = [frame.filename for frame in op.traceback or ()]  # A loaded operation has none.
     return next((file for file in reversed(files) if not file.startswith(_INTERMEDIARIES)), "").startswith(_OURS)
