@@ -7,6 +7,10 @@ import sys
 from pathlib import Path
 from unittest import mock
 
+import gymnasium
+import optuna
+import pydantic
+
 from tests import modes
 from tfq_policies.errors import TfqError
 from tfq_policies.system import stderr
@@ -72,3 +76,12 @@ class HeldBackTest(modes.TestCase):
 
     def test_keeps_everything_after_an_unexplained_failure(self):
         self.assertEqual(self.written(OSError()), "noise 1\nnews\n")
+
+
+class NeighboursTest(modes.TestCase):
+    def test_libraries_that_tf_agents_pins_would_rule_out_work(self):
+        self.assertEqual(pydantic.TypeAdapter(int).validate_python("3"), 3)
+        study = optuna.create_study(sampler=optuna.samplers.GridSampler({"x": [1, 2]}))
+        study.optimize(lambda trial: trial.suggest_int("x", 1, 2), n_trials=2)
+        self.assertEqual(study.best_value, 1)
+        self.assertEqual(gymnasium.make("minigrid:MiniGrid-Empty-5x5-v0").reset()[0]["image"].shape, (7, 7, 3))

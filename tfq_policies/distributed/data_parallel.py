@@ -111,7 +111,7 @@ class LockstepLoop(Loop):
             self._collect(self._steps + own_steps)
         clock, can_sample, smallest, *_ = after = self._status([])[0]
         rows = self._rows if can_sample and self._steps >= self._samples_from else 0
-        own = np.array([_GOING, clock - self._steps, rows, smallest if rows else 0, *(after - before)[3:]])
+        own = np.array([_GOING, clock - self._steps, rows, smallest if rows else 0, *after[3:] - before[3:]])
         everyone = self._exchange(own)
         if _STOPPED in everyone[:, 0]:
             rank = everyone[:, 0].tolist().index(_STOPPED)
