@@ -3,7 +3,6 @@ import functools
 import json
 import tempfile
 from pathlib import Path
-from unittest import mock
 
 import gymnasium
 import numpy as np
@@ -26,8 +25,7 @@ QUICK = {"steps": 576, "hidden": (32,), "xla": False, "batch_size": 64, "n_step"
 
 
 def invoke(*arguments):
-    with mock.patch("tfq_policies.cli.startup.held_back_stderr", contextlib.nullcontext):
-        return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
 
 
 def shop():

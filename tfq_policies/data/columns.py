@@ -137,7 +137,7 @@ def _listing(names: Sequence[str]) -> str:
 
 def _matches(role: str, names: str | Sequence[str], header: Sequence[str]) -> list[str]:
     found = []
-    for name in [names] if names in header else _listed(names):
+    for name in [str(names)] if names in header else _listed(names):
         exact = [column for column in header if column == name.strip()]
         alike = [column for column in header if fnmatch.fnmatchcase(plain(column), plain(name))]
         # A column of lists has been spread over numbered columns.

@@ -3,7 +3,6 @@
 Each round of the evaluation is the same linear map, so it is found once, and any horizon costs little.
 """
 
-import dataclasses
 import functools
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ import numpy as np
 import tree
 
 from tfq_policies.data import similarity
+from tfq_policies.data.estimates import Estimate
 from tfq_policies.data.log import Arrays, Log, flat_rows
 
 MOST_FRAMES = 100_000
@@ -25,45 +25,7 @@ _TINY_RIDGE, _LARGEST_TRUSTED_RIDGE = 1e-5, 1.0
 # An action is covered where the logs take it at least this share as often as uniform choice would.
 _LEAST_COVERAGE = 0.03
 _MOST_PRIOR_VARIANCE = 0.1
-_MOST_UNCOVERED = 0.1
 _Z_95 = 1.96
-
-
-@dataclasses.dataclass(frozen=True)
-class Estimate:
-    """A policy's mean undiscounted return, over episodes of at most `horizon` steps.
-
-    Attributes:
-        low: With `high`, an interval of 95% for the noise in the logs, widened for each uncovered step.
-        logged_return: The mean return of the logged episodes.
-        uncovered: The chance that an episode takes an action that the logs lack in states like its own.
-        agreement: The share of the logged steps on which the policy would have done the same.
-    """
-
-    mean: float
-    low: float
-    high: float
-    logged_return: float
-    uncovered: float
-    agreement: float
-    horizon: int
-
-    @property
-    def is_covered(self) -> bool:
-        """Whether the policy stays where the logs can speak for it."""
-        return self.uncovered <= _MOST_UNCOVERED
-
-    def summary(self) -> str:
-        """Returns the estimate in words, with a warning if the logs do not cover the policy."""
-        words = (
-            f"Estimated return {self.mean:.5g} ({self.low:.5g} to {self.high:.5g}) in at most {self.horizon:,} steps. "
-            f"The logged return is {self.logged_return:.5g}, and {self.agreement:.0%} of the logged actions agree."
-        )
-        warning = (
-            f"\nWarning: the policy leaves what the logs cover. In {self.uncovered:.0%} of its episodes it takes an "
-            "action that they lack in such states, so the estimate is a guess."
-        )
-        return words if self.is_covered else words + warning
 
 
 def most_frames(log: Log) -> int:
@@ -176,8 +138,8 @@ class FittedQ:
         uncovered = 1 - (1 - min(uncovered_steps / max(visits.sum(), 1), 1)) ** max(visits.sum(), 1)
         agreement = (chosen == self._action)[log.is_step].mean()
         possible = self.horizon * np.array([min(log.rewards.min(), 0), max(log.rewards.max(), 0)])
-        figures = (*np.clip([mean, mean - margin, mean + margin], *possible), log.returns.mean(), uncovered, agreement)
-        return Estimate(*map(float, figures), self.horizon)
+        mean, low, high = np.clip([mean, mean - margin, mean + margin], *possible).tolist()
+        return Estimate(mean, low, high, float(log.returns.mean()), float(uncovered), float(agreement), self.horizon)
 
     def _numbers(self, actions: Arrays) -> np.ndarray:
         """Returns the place of each action among those that were logged."""

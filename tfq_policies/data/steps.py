@@ -70,18 +70,16 @@ class Steps:
             self.labels,
         )
 
-    def _refuse(self, is_bad: np.ndarray, problem: Callable[[int], str]) -> None:
+    def _refuse(self, is_bad: np.ndarray, problem: str | Callable[[int], str]) -> None:
         if (rows := np.flatnonzero(is_bad)).size:
-            refuse(self.place(rows[0]), problem(rows[0]), len(rows))
+            refuse(self.place(rows[0]), problem(rows[0]) if callable(problem) else problem, len(rows))
 
     def _check_finite(self, name: str, rows: np.ndarray | bool) -> None:
         for path, leaf in tree.flatten_with_path(getattr(self, name)):
             if leaf.dtype.kind == "f":
                 flat, limit = leaf.reshape(len(leaf), -1), np.finfo(np.float32).max
                 is_sound = (flat.min(axis=1) >= -limit) & (flat.max(axis=1) <= limit)
-                self._refuse(
-                    rows & ~is_sound, lambda _, path=path: f"{key(name, path)} has a missing or infinite value"
-                )
+                self._refuse(rows & ~is_sound, f"{key(name, path)} has a missing or infinite value")
 
     def _check_flags(self) -> None:
         for name in ("terminations", "truncations", "action_masks", "next_action_masks"):
@@ -123,10 +121,12 @@ class Steps:
             low, high = min(int(leaf.min()), 0), int(leaf.max())
             bounds = (low, high) if high - low < MOST_CATEGORIES else None
         if bounds:
-            return _discrete(*bounds, leaf.shape[1:])
+            return _discrete(bounds[0], bounds[1], leaf.shape[1:])
         if leaf.dtype.kind in "iu":
             return spaces.Box(np.iinfo(leaf.dtype).min, np.iinfo(leaf.dtype).max, leaf.shape[1:], leaf.dtype.type)
-        return spaces.Box(*((0, 1) if leaf.dtype == bool else (-np.inf, np.inf)), leaf.shape[1:], leaf.dtype.type)
+        if leaf.dtype == bool:
+            return spaces.Box(0, 1, leaf.shape[1:], leaf.dtype.type)
+        return spaces.Box(-np.inf, np.inf, leaf.shape[1:])
 
     def _range(self, name: str) -> tuple[Any, ...] | None:
         if name in self.labels:

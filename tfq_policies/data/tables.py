@@ -28,7 +28,8 @@ def from_table(table: pd.DataFrame, columns: Columns) -> Log:
         for role in ("terminated", "truncated")
     )
     arrays = (observations, actions, cells.numbers(table[roles["reward"][0]]), terminated, truncated)
-    steps = Steps(*select((*arrays, masks, next_observations, next_masks), order), reader.ranges, reader.labels)
+    steps = Steps(*select((*arrays, masks, next_observations, next_masks), order))
+    steps.ranges, steps.labels = reader.ranges, reader.labels
     rows = table.index[order]
     steps.place = lambda row: f"Row {rows[row]}"
     if "time" in roles:
@@ -115,8 +116,8 @@ class _Reader:
                 following[:, place] = cells.parsed(table[name])
             return now, following if next_names else None
         entries = {name: self._entry(name, *next_names[place : place + 1]) for place, name in enumerate(names)}
-        now, following = ({name: pair[side] for name, pair in entries.items()} for side in (0, 1))
-        return now, following if next_names else None
+        sides = [{name: pair[side] for name, pair in entries.items()} for side in (0, 1)]
+        return sides[0], sides[1] if next_names else None
 
     def _entry(self, name: str, next_name: str | None = None) -> tuple[np.ndarray, np.ndarray]:
         """A next observation may be missing, as it often is after a termination."""

@@ -16,6 +16,7 @@ from tf_agents.trajectories import TimeStep
 from tfq_policies.data import fqe, sources
 from tfq_policies.data import specs as log_specs
 from tfq_policies.data.columns import Columns
+from tfq_policies.data.estimates import Estimate
 from tfq_policies.data.log import Arrays, Labels, Log, key, select
 from tfq_policies.errors import ConfigError, SpecError
 from tfq_policies.export.serving import load_policy
@@ -35,7 +36,7 @@ def estimate(
     *,
     horizon: int | None = None,
     **columns: Any,
-) -> fqe.Estimate:
+) -> Estimate:
     """Estimates a policy's mean return by fitted Q evaluation, with an interval, and says if the log covers it.
 
     Args:

@@ -6,8 +6,9 @@ import logging
 import os
 from typing import Any
 
-from tfq_policies.data import fqe, sources
+from tfq_policies.data import sources
 from tfq_policies.data.columns import Columns
+from tfq_policies.data.estimates import Estimate
 from tfq_policies.environments.sources import Source, open_batch
 from tfq_policies.runs import resuming
 from tfq_policies.runs.config import Config
@@ -23,7 +24,7 @@ _log = logging.getLogger(__name__)
 class FitResult(job.Result):
     """What `fit` returns: what `train` does, and the policy's `estimate`, whose mean is the `best_return`."""
 
-    estimate: fqe.Estimate = dataclasses.field(kw_only=True)
+    estimate: Estimate = dataclasses.field(kw_only=True)
 
 
 def fit(

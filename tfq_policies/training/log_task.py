@@ -13,6 +13,7 @@ from tfq_policies.agents.conservative import conservative_gap
 from tfq_policies.core.specs import Nest
 from tfq_policies.data import fqe
 from tfq_policies.data import specs as log_specs
+from tfq_policies.data.estimates import Estimate
 from tfq_policies.data.log import Log, flat_rows
 from tfq_policies.errors import ConfigError, DataError
 from tfq_policies.policies.compiled import CompiledPolicy
@@ -94,7 +95,7 @@ class LogTask(Task):
         digest = hashlib.sha256(log.rewards.tobytes() + flat_rows(log.actions).tobytes()).hexdigest()[:8]
         self.description["the log"] = f"{log.steps:,} steps with the checksum {digest}"
         self._policy = CompiledPolicy(learner.policy)
-        self._estimates: dict[bytes, fqe.Estimate] = {}
+        self._estimates: dict[bytes, Estimate] = {}
 
     def start(self, is_resumed: bool) -> Loop:
         if not is_resumed:
@@ -112,7 +113,7 @@ class LogTask(Task):
         weight = float(self._weight(self.learner.counters.steps() - 1))
         return super().take_statistics() | {"figures": {"penalty": round(weight, 8)}, "epsilon": None}
 
-    def estimate(self) -> fqe.Estimate:
+    def estimate(self) -> Estimate:
         """Returns the estimate of the policy as it is now."""
         actions = actions_of(self._policy, self._judged.replace(labels={}))
         if (known := flat_rows(actions).tobytes()) not in self._estimates:

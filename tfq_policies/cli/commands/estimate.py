@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import logging
 from typing import Annotated
 
 from typer import Option
@@ -36,6 +37,6 @@ def estimate(
     startup.load_libraries()
     from tfq_policies.training.estimate import estimate as judge
 
-    with startup.held_back_stderr():  # The warning that Python users get is part of the summary.
-        result = judge(folder, data, horizon=horizon, **columns.given())
+    logging.getLogger(judge.__module__).addHandler(logging.NullHandler())  # Its warning is part of the summary.
+    result = judge(folder, data, horizon=horizon, **columns.given())
     print(json.dumps(dataclasses.asdict(result) | {"is_covered": result.is_covered}) if as_json else result.summary())
