@@ -6,7 +6,6 @@ import os
 import sys
 from collections.abc import Callable
 
-from tfq_policies.system.stderr import held_back as held_back_stderr  # noqa: F401
 
 
 def import_libraries() -> None:
