@@ -23,7 +23,7 @@ def errors(mode, agent, *windows):
 class LambdaTargetTest(modes.TestCase):
     @modes.all_modes
     def test_a_trace_follows_only_greedy_actions_of_the_same_episode(self, mode):
-        agent = echo_agent(n_step_update=2, td_terms=Terms(0.5))
+        agent = echo_agent(n_step_update=2, td_terms=Terms(lambda: 0.5))
         cases = [
             (window(VALUES, [1, 2]), (ONE_STEP + TWO_STEPS) / 2),
             (window(VALUES, [1, 2], actions=[0, 1]), ONE_STEP),
@@ -35,20 +35,20 @@ class LambdaTargetTest(modes.TestCase):
 
     @modes.all_modes
     def test_the_greedy_action_is_the_best_legal_one(self, mode):
-        agent = echo_agent(masked=True, n_step_update=2, td_terms=Terms(1.0))
+        agent = echo_agent(masked=True, n_step_update=2, td_terms=Terms(lambda: 1.0))
         masked = window(VALUES, [1, 2], actions=[0, 1, 0], masks=[[1, 1], [0, 1], [1, 1]])
         self.assertAllClose(errors(mode, agent, masked), [TWO_STEPS])
 
     @modes.all_modes
     def test_an_action_within_the_tolerance_counts_in_part(self, mode):
-        agent = echo_agent(n_step_update=2, td_terms=Terms(1.0, lambda: 2 / math.log(2)))
+        agent = echo_agent(n_step_update=2, td_terms=Terms(lambda: 1.0, lambda: 2 / math.log(2)))
         value = (5 + 3) / 2
         expected = 1 + 0.9 * (value + (2 + 0.9 * 10 - value) / 2)
         self.assertAllClose(errors(mode, agent, window(VALUES, [1, 2], actions=[0, 1])), [expected])
 
     @modes.all_modes
     def test_a_distribution_gets_returns_of_random_length(self, mode):
-        agent = echo_agent((1, 2), head=tfq.QuantileHead(1), n_step_update=2, td_terms=Terms(0.75))
+        agent = echo_agent((1, 2), head=tfq.QuantileHead(1), n_step_update=2, td_terms=Terms(lambda: 0.75))
         values = [[row] for row in VALUES]
         found = errors(mode, agent, window(values, [1, 2], actions=[0, 1]), *[window(values, [1, 2])] * 400).numpy()
         self.assertAllClose(found[0], ONE_STEP)
@@ -57,7 +57,7 @@ class LambdaTargetTest(modes.TestCase):
 
     @modes.all_modes
     def test_targets_computed_beforehand_give_the_same_loss(self, mode):
-        agent, seed = echo_agent(n_step_update=2, td_terms=Terms(0.5)), tf.constant([0, 0], tf.int64)
+        agent, seed = echo_agent(n_step_update=2, td_terms=Terms(lambda: 0.5)), tf.constant([0, 0], tf.int64)
 
         def both_starts():
             targeted = agent.td_loss().targeted(window(VALUES, [1, 2]), 2, 2, seed)

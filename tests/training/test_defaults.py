@@ -15,7 +15,7 @@ from tests import modes
 from tfq_policies.errors import ConfigError
 from tfq_policies.training import builders, defaults
 
-SMALL = tfq.Config(hidden=[16], eval_steps=0, num_envs=8)
+SMALL = tfq.Config(hidden=[32], eval_steps=0, num_envs=8)
 SPECS = tf.TensorSpec([3]), BoundedTensorSpec([], tf.int32, 0, 1)
 
 
@@ -78,7 +78,7 @@ class DefaultsTest(modes.TestCase):
         def pay(rng, cue, action):
             return action * (-60.0 if rng.random() < 1 / 8 else 2.0)
 
-        policy = tfq.train(lambda: Bandit(pay), SMALL, steps=8_000, head=head, epsilon=1.0).policy
+        policy = tfq.train(lambda: Bandit(pay), SMALL, steps=8_000, head=head, epsilon=1.0, hidden=[64]).policy
         self.assertAllClose(q_values(policy, [[0, 1e9], [1, 1e9]]).mean(axis=0), [0, -5.75], atol=1.2)
 
     def test_exploratory_moves_do_not_count(self):
@@ -89,6 +89,16 @@ class DefaultsTest(modes.TestCase):
         task = lambda: Bandit(lambda rng, cue, action: (-400.0, -130.0, -250.0)[action], 3)  # noqa: E731
         policy = tfq.train(task, SMALL, steps=4_000, head="c51").policy
         self.assertAllClose(q_values(policy, [[0, 1e9]]), [[-400, -130, -250]], atol=5)
+
+    def test_few_combinations_are_learnt_jointly_and_still_shown_by_element(self):
+        def task():
+            env = Bandit(lambda rng, cue, action: float(action[0] + 1 == action[1] == cue + 1))
+            env.action_space = gymnasium.spaces.MultiDiscrete([2, 3])
+            return env
+
+        policy = tfq.train(task, SMALL, steps=3_000).policy
+        expected = [[[1, 0, 0], [0, 1, 0]], [[0, 1, 0], [0, 0, 1]]]
+        self.assertAllClose(q_values(policy, [[0, 1e9], [1, 1e9]]), expected, atol=0.15)
 
     def test_sizes_follow_the_run_and_what_the_user_has_set(self):
         def resolved(**settings):
@@ -115,7 +125,9 @@ class DefaultsTest(modes.TestCase):
 
     def test_building_repeats_in_threads_and_leaves_the_global_seed_alone(self):
         def weights():
-            found.append(np.concatenate([np.ravel(each) for each in builders.learner(SMALL, *SPECS, 1).policy.variables()]))
+            found.append(
+                np.concatenate([np.ravel(each) for each in builders.learner(SMALL, *SPECS, 1).policy.variables()])
+            )
 
         found = []
         tf.random.set_seed(5)

@@ -9,7 +9,7 @@ from tf_agents.utils import nest_utils
 
 from tfq_policies.action_values.discrete import DiscreteActionValue
 from tfq_policies.action_values.recoded import RecodedActionValue
-from tfq_policies.core import specs
+from tfq_policies.core import masking, specs
 from tfq_policies.core.specs import Nest
 
 
@@ -21,10 +21,10 @@ def element_counts(action_spec: Nest) -> list[int]:
 class JointActionValue(RecodedActionValue):
     """`flat` has an action for each combination in `action_spec`, numbered so that the last element runs fastest."""
 
-    def __init__(self, flat: DiscreteActionValue, action_spec: Nest) -> None:
+    def __init__(self, flat: DiscreteActionValue, action_spec: Nest, marginal: bool = False) -> None:
         super().__init__(flat)
         self.flat = flat
-        self.action_spec = action_spec
+        self.action_spec, self.marginal = action_spec, marginal
         counts = element_counts(action_spec)
         strides = iter(math.prod(counts[element + 1 :]) for element in range(len(counts)))
         self._leaves = [
@@ -52,9 +52,24 @@ class JointActionValue(RecodedActionValue):
         return tf.where(inside, index, tf.constant(-1, tf.int64))
 
     @property
-    def q_values(self) -> tf.Tensor:
-        """`[..., combinations]`."""
-        return self.flat.q_values
+    def q_values(self) -> Nest:
+        """`[..., combinations]` or, if `marginal`, a nest like the action of `[..., *leaf shape, A]`.
+
+        Each of those is the best legal combination that gives an element that value, or the worst of all if none does.
+        """
+        q_values = self.flat.q_values
+        if not self.marginal:
+            return q_values
+        worst = tf.reduce_min(q_values, axis=-1, keepdims=True)
+        legal = q_values if self.flat.mask is None else tf.where(masking.playable(self.flat.mask), q_values, worst)
+        leaves = []
+        for leaf, strides in self._leaves:
+            counts = specs.value_counts(leaf)
+            positions = np.arange(q_values.shape[-1]) // strides.reshape(-1, 1) % counts.reshape(-1, 1)
+            has_value = (positions[:, None] == np.arange(counts.max())[:, None]).reshape(-1, q_values.shape[-1])
+            best = tf.reduce_max(tf.where(has_value, legal[..., None, :], worst[..., None]), axis=-1)
+            leaves.append(specs.reshape_inner(best, q_values.shape.rank - 1, [*leaf.shape, int(counts.max())]))
+        return tf.nest.pack_sequence_as(self.action_spec, leaves)
 
     def __getitem__(self, index: Any) -> JointActionValue:
-        return JointActionValue(self.flat[index], self.action_spec)
+        return JointActionValue(self.flat[index], self.action_spec, self.marginal)

@@ -51,7 +51,7 @@ def _factored(value: FactoredActionValue, scale: tf.Tensor, shift: tf.Tensor) ->
 
 @rescaled.register
 def _joint(value: JointActionValue, scale: tf.Tensor, shift: tf.Tensor) -> ActionValue:
-    return JointActionValue(_discrete(value.flat, scale, shift), value.action_spec)
+    return JointActionValue(_discrete(value.flat, scale, shift), value.action_spec, value.marginal)
 
 
 @rescaled.register

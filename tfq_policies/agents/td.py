@@ -58,15 +58,15 @@ class Terms:
     """What the target and its loss may have beyond stock's.
 
     Attributes:
-        td_lambda: Makes each return a lambda-return of the greedy policy. Without it, an n-step return counts
-            whatever was done next, exploration included.
+        td_lambda: Gives lambda, which makes each return a lambda-return of the greedy policy. Without it, an n-step
+            return counts whatever was done next, exploration included.
         tolerance: Gives the difference in value within which the next action counts as greedy, for a scalar head.
             Of two actions that seem about as good, the larger value is mostly error, which a max would add up.
         penalty: Maps the online action value and the stored actions to an addition to each transition's loss.
         additive: Whether the branches of an action are fitted to the target together, by their mean, or each alone.
     """
 
-    td_lambda: float | None = None
+    td_lambda: Callable[[], tf.Tensor | float] | None = None
     tolerance: Callable[[], tf.Tensor | float] = lambda: 0.0
     penalty: Penalty | None = None
     additive: bool = False
@@ -149,8 +149,9 @@ class TdLoss(NamedTuple):
         self, window: Trajectory, after: _Next, n_step: int, starts: int | None, seed: tf.Tensor
     ) -> tuple[Target, tf.Tensor]:
         """Returns the targets of the first `starts` frames, and which are transitions. `after` is of frames 1 to T."""
-        decay, follows = self.terms.td_lambda, None
-        if decay is not None and n_step > 1:
+        follows = None
+        if self.terms.td_lambda and n_step > 1:
+            decay = self.terms.td_lambda()
             if isinstance(self.online.head, ScalarHead):
                 return tf.nest.map_structure(lambda leaf: leaf[:, :starts], self._lambda_targets(window, after, decay))
             # A mixture of distributions is not their mean, so each return is given a random length instead.
@@ -161,7 +162,7 @@ class TdLoss(NamedTuple):
         after = tf.nest.map_structure(lambda leaf: tf.gather(leaf, ends, batch_dims=1), after)
         return self._target(returns, after), returns.valid
 
-    def _lambda_targets(self, window: Trajectory, after: _Next, decay: float) -> tuple[Target, tf.Tensor]:
+    def _lambda_targets(self, window: Trajectory, after: _Next, decay: tf.Tensor | float) -> tuple[Target, tf.Tensor]:
         valid = transitions(window)
         step = self._target(Returns(window.reward[:, :-1], self.gamma * window.discount[:, :-1], (), valid), after)
         best = step.mean(step.parts)[..., 0]
@@ -170,7 +171,7 @@ class TdLoss(NamedTuple):
         trust = tf.where(after.is_greedy, tf.ones_like(best), tf.where(as_good > 0, as_good, 0))
         trust = tf.where(tf.not_equal(step.discounts, 0), trust, 0)
         next_value = best + tf.where(trust > 0, trust * (after.taken - best), 0)
-        traces = tf.where(tf.roll(valid, -1, axis=1), decay * trust, 0)
+        traces = tf.where(tf.roll(valid, -1, axis=1), tf.cast(decay, trust.dtype) * trust, 0)
         returns = lambda_returns(step.rewards, step.discounts, next_value, traces)
         return step._replace(rewards=tf.stop_gradient(returns), discounts=tf.zeros_like(returns)), valid
 

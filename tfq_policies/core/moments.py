@@ -68,4 +68,5 @@ def eventful_share(errors: tf.Tensor, counts: tf.Tensor, unit: tf.Tensor) -> tf.
     """
     size = tf.maximum(tf.reduce_sum(tf.cast(counts, errors.dtype)), 1)
     centred = tf.where(counts, errors - tf.reduce_sum(tf.where(counts, errors, 0)) / size, 0)
-    return tf.reduce_sum(tf.abs(centred)) ** 2 / (4 * size * (tf.reduce_sum(centred**2) + (1e-6 * unit) ** 2))
+    spread = tf.reduce_sum(centred**2) + (1e-6 * unit) ** 2
+    return tf.math.divide_no_nan(tf.reduce_sum(tf.abs(centred)) ** 2, 4 * size * spread)

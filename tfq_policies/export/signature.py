@@ -36,7 +36,7 @@ def q_values(value: Any) -> Nest:
 
 q_values.register(DiscreteActionValue, lambda value: value.q_values)
 q_values.register(FactoredActionValue, lambda value: tf.nest.map_structure(q_values, value.branches))
-q_values.register(JointActionValue, lambda value: value.flat.q_values)
+q_values.register(JointActionValue, lambda value: value.q_values)
 q_values.register(BinnedActionValue, lambda value: q_values(value.indices))
 q_values.register(FunctionCallActionValue, lambda value: value.q_values)
 

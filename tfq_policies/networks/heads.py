@@ -42,10 +42,12 @@ class Head(abc.ABC):
     Attributes:
         joint: For a shaped or nested action, whether each combination has its own numbers. Otherwise each
             element is a branch.
+        marginal: Whether a joint head still gives `q_values` element by element, as branches would.
         bins: If not 0, each element of a continuous action takes so many evenly spaced values.
     """
 
     joint: bool = dataclasses.field(default=False, kw_only=True)
+    marginal: bool = dataclasses.field(default=False, kw_only=True)
     bins: int = dataclasses.field(default=0, kw_only=True)
 
     @property

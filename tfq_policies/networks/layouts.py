@@ -188,7 +188,7 @@ class JointLayout(BranchingLayout):
         return [joint]
 
     def action_value(self, outputs: Nest, mask: Nest, batch_rank: int) -> ActionValue:
-        return JointActionValue(self._values(outputs, mask, batch_rank), self._action_spec)
+        return JointActionValue(self._values(outputs, mask, batch_rank), self._action_spec, self.head.marginal)
 
 
 class BinnedLayout(BranchingLayout):

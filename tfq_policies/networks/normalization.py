@@ -47,11 +47,13 @@ class Normalizer(tf.Module):
         observation_spec: The spec of an observation as it comes.
         wanted: For each leaf of its features, whether to standardise it if it is a quantity.
         gamma: The discount of the returns, or None to leave them as they are.
-        centered: Whether an output of 0 stands for the mean return. Otherwise it stands for 0, and where steps
-            cost something, that optimism draws a learner to what it has not tried.
+        is_exploring: An output of 0 stands for the mean return. For a learner that explores, it stands for a return
+            of 0 while rewards are sparse: where steps cost something, that draws it to what it has not tried.
     """
 
-    def __init__(self, observation_spec: Nest, wanted: list[bool], gamma: float | None, centered: bool = False) -> None:
+    def __init__(
+        self, observation_spec: Nest, wanted: list[bool], gamma: float | None, is_exploring: bool = True
+    ) -> None:
         super().__init__(name="normalizer")
         features, mask = specs.split_mask(observation_spec)
         leaves: list[_Leaf | None] = []
@@ -62,13 +64,13 @@ class Normalizer(tf.Module):
             width = leaf.columns.stop if leaf else width
         output_spec = specs.join_mask(tf.nest.pack_sequence_as(features, outputs), mask)
         self._leaves, self._output_spec = (lambda: leaves), (lambda: output_spec)  # A module would wrap the nests.
-        self._gamma, self._centered, self._width = gamma, centered, width
+        self._gamma, self._is_exploring, self._width = gamma, is_exploring, width
         self._applied = tf.constant([0.0, 1.0, 1.0] + [0.0] * 2 * width)
         self._is_idle = not width and gamma is None
         if not self._is_idle:
             # Acting reads only this: three numbers about returns, then each feature's mean, then 1 / its deviation.
             self._applied = tf.Variable(self._applied, False, name="applied")
-            self._sizes = (1, 1, len(StepMoments._fields), width, width)
+            self._sizes = (1, 1, 1, len(StepMoments._fields), width, width)
             self._statistics = tf.Variable(tf.zeros([sum(self._sizes)], tf.float64), False, name="statistics")
 
     @property
@@ -119,7 +121,7 @@ class Normalizer(tf.Module):
         """
         if self._is_idle:
             return
-        batches, largest, steps, means, variances = tf.split(self._statistics.read_value(), list(self._sizes))
+        batches, largest, optimism, steps, means, variances = tf.split(self._statistics.read_value(), list(self._sizes))
         counts = tf.not_equal(windows.step_type, StepType.LAST)
         rate = tf.where(batches > 0, tf.cast(pace, tf.float64) * 3 / (batches + 3), 1)
         rate = tf.where(tf.reduce_any(counts), rate, 0)
@@ -131,17 +133,18 @@ class Normalizer(tf.Module):
             steps += rate * (totals / tf.maximum(tf.reduce_sum(tf.cast(counts, tf.float64)), 1) - steps)
             largest = tf.maximum(largest, tf.reduce_max(tf.abs(r)))
             mean, variance = StepMoments(*tf.unstack(steps)).return_moments()
+            sparsity = tf.nn.relu(1 - moments.eventful_share(r + g * mean, counts, largest[0]) / _EVENTFUL_ENOUGH)
+            optimism += rate * (sparsity * float(self._is_exploring) - optimism)
             # Rewards are seldom independent, and a better policy moves the mean, so returns spread further than that.
-            scale = tf.maximum(tf.sqrt(variance + (mean / 5) ** 2), largest[0] / 4)
-            scale = tf.where(scale > 0, scale, 1)
-            sparsity = tf.nn.relu(1 - moments.eventful_share(r + g * mean, counts, scale) / _EVENTFUL_ENOUGH)
-            applied = [tf.stack([mean * float(self._centered), scale, sparsity])]
+            drift = mean * (0.05 + 0.15 * optimism[0] + 0.15 * float(not self._is_exploring))
+            scale = tf.maximum(tf.sqrt(variance + drift**2), largest[0] / 4)
+            applied = [tf.stack([mean * (1 - optimism[0]), tf.where(scale > 0, scale, 1), sparsity])]
         if self._width:
             mean, variance = self._feature_moments(windows)
             variances = (1 - rate) * (variances + rate * tf.square(mean - means)) + rate * variance
             means += rate * (mean - means)
             applied += [means, tf.where(variances > 1e-70, tf.math.rsqrt(variances), 0)]
-        self._statistics.assign(tf.concat([batches + tf.sign(rate), largest, steps, means, variances], 0))
+        self._statistics.assign(tf.concat([batches + tf.sign(rate), largest, optimism, steps, means, variances], 0))
         self._applied.assign(tf.cast(tf.concat(applied, 0), tf.float32))
 
     def _feature_moments(self, windows: Trajectory) -> list[tf.Tensor]:

@@ -59,12 +59,3 @@ class PackedQNetwork(QNetwork):
         if is_new:
             self._pack()
         return outputs
-
-
-class SmallAdvantageQNetwork(PackedQNetwork):
-    """For standardised returns, in which actions differ far less than states do.
-
-    Adam moves every weight about as fast, so unscaled advantages would be mostly the noise of its steps.
-    """
-
-    _advantage_scale = 0.1

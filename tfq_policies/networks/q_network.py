@@ -57,9 +57,9 @@ class QNetwork(network.Network):
         head: What each action gets: by default a Q-value, or NAF's quadratic if the action is continuous.
         layer_norm: Whether to normalise each hidden layer before its activation, with no gain or bias.
         lstm_size: The size of an LSTM after the hidden layers, if any. It resets when an episode starts.
+        advantage_scale: Multiplies the advantages of a dueling network. Where actions differ far less than states,
+            a small one keeps the noise of the optimizer's steps from hiding the differences.
     """
-
-    _advantage_scale = 1.0
 
     def __init__(
         self,
@@ -81,13 +81,14 @@ class QNetwork(network.Network):
         head: Head | None = None,
         layer_norm: bool = False,
         lstm_size: int | None = None,
+        advantage_scale: float = 1.0,
     ) -> None:
         input_tensor_spec, action_spec = tensor_spec.from_spec(input_tensor_spec), tensor_spec.from_spec(action_spec)
         state_spec = tuple(tf.TensorSpec([lstm_size], dtype, part) for part in ("hidden", "cell")) if lstm_size else ()
         super().__init__(input_tensor_spec=input_tensor_spec, state_spec=state_spec, name=name)
         self.head = head or default_head(action_spec)
         self._layout = layout = layout_for(action_spec, self.head)
-        self._float_type = dtype
+        self._float_type, self._advantage_scale = dtype, advantage_scale
         self._batch_squash = batch_squash
         self._is_preprocessed = preprocessing_layers is not None or preprocessing_combiner is not None
 

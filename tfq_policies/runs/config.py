@@ -48,6 +48,7 @@ class Config:
     )
     layer_norm: bool = setting(True, "Normalise each hidden layer.")
     dueling: bool = setting(True, "Split Q into a state value and advantages.")
+    advantage_scale: float = setting("auto", "Multiplies those advantages, which then change more slowly.", _TINY)
     lstm_size: int = setting(0, "The size of an LSTM after the hidden layers; 0 for none.", 0)
     network: Factory = setting("", "Your own network, as `module:name`.")
     network_args: Mapping[str, Any] = setting({}, "Its keyword arguments.")
@@ -60,7 +61,9 @@ class Config:
     head: Literal["auto", "scalar", "c51", "qr", "iqn", "naf"] | Code = setting(
         "auto", "What each action gets; `auto` is `scalar`, or `naf` for a continuous action."
     )
-    joint: bool = setting(False, "Give each combination of a structured action its own value.")
+    joint: bool | Literal["auto"] = setting(
+        "auto", "Give each combination of a structured action its own value; `auto` does if there are few."
+    )
     action_bins: int = setting(0, "Divides each element of a continuous action into so many values.", 0, 100_000)
     atoms: int = setting(51, "C51's number of atoms.", 2, 1024)
     v_min: float = setting("auto", "C51's lowest return.")
@@ -69,8 +72,11 @@ class Config:
 
     gamma: float = setting(0.99, "The discount.", 0, 1)
     n_step: int = setting("auto", "The most rewards in a return before it bootstraps.", 1, 256)
-    td_lambda: float | Literal["off"] = setting(
-        0.9, "The lambda of the returns, which leave out the cost of exploring; `off` for plain n-step returns.", 0, 1
+    td_lambda: Schedule | Literal["off"] = setting(
+        "auto",
+        "The lambda of the returns, which stop at exploratory actions; a schedule. `off` gives plain n-step returns.",
+        0,
+        1,
     )
     double: bool = setting(True, "Let the online network select the next action.")
     loss: Literal["huber", "squared"] | Code = setting("squared", "The loss of the `scalar` and `naf` heads.")

@@ -8,6 +8,7 @@ FORMAT_1_BEHAVIOUR = {
     "normalize_rewards": False,
     "legacy_inputs": True,
     "atari_preprocessing": False,
+    "advantage_scale": 1.0,
     "td_lambda": "off",
     "hold_steps": 1,
     "novelty": 0.0,

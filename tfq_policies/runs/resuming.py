@@ -27,6 +27,7 @@ CHANGEABLE = (
 
 _NETWORK = (
     *("hidden", "conv", "layer_norm", "dueling", "lstm_size", "frame_stack", "legacy_inputs", "head", "joint"),
+    "advantage_scale",
     *("action_bins", "atoms", "v_min", "v_max", "quantiles", "reward_scale"),
     *("normalize_observations", "normalize_rewards", "observation_keys", "drop_observation_keys"),
 )

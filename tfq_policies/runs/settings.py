@@ -19,7 +19,8 @@ import msgspec
 from tfq_policies.errors import ConfigError
 from tfq_policies.system import atomic
 
-Schedule = float | tuple[float, float, int]
+_COURSE = tuple[float, float, int]
+Schedule = float | _COURSE
 
 AUTO = "auto"
 _LARGEST_COUNT = 2**53
@@ -81,8 +82,8 @@ def checked(field: dataclasses.Field, value: Any) -> Any:
         return value
     if kind is not field.type and (is_code(value) or (isinstance(value, str) and re.search("[:<]", value))):
         return value
-    value = _without_numpy(value)
-    if kind is Schedule and isinstance(value, Mapping) and set(value) == {"start", "end", "length"}:
+    value, is_schedule = _without_numpy(value), _COURSE in typing.get_args(kind)
+    if is_schedule and isinstance(value, Mapping) and set(value) == {"start", "end", "length"}:
         value = (value["start"], value["end"], value["length"])
     if kind == tuple[int, ...] and isinstance(value, int):
         value = (value,)
@@ -91,7 +92,7 @@ def checked(field: dataclasses.Field, value: Any) -> Any:
     except msgspec.ValidationError:
         raise ConfigError(f"{field.name} must be {describe(kind)}, but is {value!r}.") from None
     low, high = field.metadata["range"]
-    has_length = kind is Schedule and isinstance(value, tuple)
+    has_length = is_schedule and isinstance(value, tuple)
     if has_length and not 0 <= value[2] <= _LARGEST_COUNT:
         raise ConfigError(f"The length of the schedule {field.name} must be 0 or more, but is {value[2]}.")
     for number in _numbers(value[:2] if has_length else value):
@@ -120,8 +121,8 @@ def _numbers(value: Any) -> Iterator[float]:
 def describe(kind: Any) -> str:
     """Says in words what a field of this type takes."""
     origin, options = typing.get_origin(kind), typing.get_args(kind)
-    if kind is Schedule:
-        return "a number or [start, end, length]"
+    if kind == _COURSE:
+        return "[start, end, length]"
     if origin is Literal:
         return " or ".join(map(repr, options))
     if origin is tuple:

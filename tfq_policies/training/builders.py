@@ -73,9 +73,11 @@ def exploration(
         )
         return strategy, lambda: tf.where(is_warming(), 1.0, schedules.at(config.epsilon, clock()))
     if config.exploration == "boltzmann":
-        return AfterWarmUp(
-            Boltzmann(), is_warming
-        ), lambda: (units.scale if is_standardized else 1.0) * schedules.at(config.temperature, clock())
+
+        def temperature() -> tf.Tensor:
+            return schedules.at(config.temperature, clock()) * (units.scale if is_standardized else 1.0)
+
+        return AfterWarmUp(Boltzmann(), is_warming), temperature
     own = own_code.instance(config, "exploration", Exploration)
     return AfterWarmUp(own, is_warming), lambda: schedules.at(config.epsilon, clock())
 
@@ -102,12 +104,15 @@ def _rates(config: Config, stored: Config, clock: Clock) -> Rates:
 
 
 def _terms(config: Config, clock: Clock, penalty: Penalty | None) -> Terms:
-    if config.td_lambda == "off":
+    if (td_lambda := config.td_lambda) == "off":
         return Terms(penalty=penalty)
     # It falls to 0, so that what is learnt in the end is the value of the greedy policy.
     tolerance = _TOLERANCE if config.normalize_rewards and config.td_lambda and not penalty else 0.0
     return Terms(
-        config.td_lambda, lambda: schedules.linear(tolerance, 0.0, config.steps, clock()), penalty, additive=True
+        lambda: schedules.at(td_lambda, clock()),
+        lambda: schedules.linear(tolerance, 0.0, config.steps, clock()),
+        penalty,
+        additive=True,
     )
 
 
@@ -124,16 +129,21 @@ def learner(
 
     Args:
         period: If not 0, the schedules start again after so many steps.
-        penalty: A further term of the loss, for learning from logs. It sees action values as the network has them, standardised.
+        penalty: A further term of the loss, for learning from logs. It sees standardised action values.
     """
-    stored = defaults.for_task(config, observation_spec, action_spec, num_envs)
+    stored = defaults.for_task(
+        defaults.filled(config, joint=False, advantage_scale=0.1) if penalty else config,
+        observation_spec,
+        action_spec,
+        num_envs,
+    )
     config = defaults.with_schedules(stored)
     counters = Counters(len(ActionCounts(action_spec).names))
     clock = (lambda: counters.steps() % period) if period else counters.steps
     rates = _rates(config, stored, clock)
     with seeded(config.seed):
         inputs = model.preprocessing(config, observation_spec)
-        units = model.normalizer(config, inputs, centered=penalty is not None)
+        units = model.normalizer(config, inputs, is_exploring=penalty is None)
         built = model.agent(
             config, inputs, units.output_spec, action_spec, rates.learning_rate, _terms(config, clock, penalty)
         )

@@ -66,7 +66,15 @@ def for_task(config: Config, observation_spec: Nest, action_spec: Nest, num_envs
     # Where each update has windows of its own, every step of them costs a pass through the network.
     n_step = 4 if config.prioritized or config.updates_per_round < 8 or config.td_lambda == "off" else 16
     room = config.replay_capacity // num_envs - config.frame_stack - 1
-    return filled(config, n_step=int(np.clip(room, 1, n_step)))
+    return filled(config, n_step=int(np.clip(room, 1, n_step)), advantage_scale=_advantage_scale(config))
+
+
+def _advantage_scale(config: Config) -> float:
+    """Returns as little as lets the advantages still reach their size, which takes updates and hidden units."""
+    if not config.normalize_rewards or config.head == "c51" or config.learning_rate != "auto":
+        return 1.0
+    reach = config.steps * config.updates_per_round / config.steps_per_round * (config.hidden or [1])[-1]
+    return float(np.clip(0.1 * _UPDATES * 128 / max(reach, 1), 0.1, 1).round(2))
 
 
 def with_schedules(config: Config) -> Config:
@@ -81,5 +89,7 @@ def with_schedules(config: Config) -> Config:
         temperature=(0.02 if is_warm else 0.3, 0.005, steps // 5),
         hold_steps=100 if is_ours else 1,
         novelty=(0.1, 0.0, steps // 2) if is_ours and config.normalize_rewards and not is_warm else 0.0,
+        # Long returns spread news quickly, and short ones have less noise.
+        td_lambda=(0.9, 0.5, steps),
         priority_beta=(0.4, 1.0, steps),
     )

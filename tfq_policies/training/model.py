@@ -12,6 +12,7 @@ import tensorflow as tf
 from tf_agents.networks.network import Network
 from tf_agents.trajectories import time_step_spec
 
+from tfq_policies.action_values.joint import element_counts
 from tfq_policies.agents.dqn import DdqnAgent, DqnAgent
 from tfq_policies.agents.td import Terms
 from tfq_policies.agents.updates import GatedAdam
@@ -21,7 +22,7 @@ from tfq_policies.errors import ConfigError
 from tfq_policies.networks import features, heads
 from tfq_policies.networks.layouts import is_on_combinations
 from tfq_policies.networks.normalization import Normalizer
-from tfq_policies.networks.packed import PackedQNetwork, SmallAdvantageQNetwork
+from tfq_policies.networks.packed import PackedQNetwork
 from tfq_policies.networks.preprocessing import Preprocessing
 from tfq_policies.networks.q_function import brought, default_head
 from tfq_policies.runs.config import Config
@@ -31,6 +32,7 @@ from tfq_policies.training import own_code
 # The online, target and best weights, their gradient and Adam's two moments.
 _COPIES_OF_A_WEIGHT = 6
 _SMALLEST_BLOCK, _LARGEST_BLOCK, _MOST_BLOCK_NUMBERS = 8, 64, 8_000_000
+_FEW_COMBINATIONS = 100
 _LOSSES: dict[Any, heads.ElementLoss] = {"huber": losses.huber, "squared": losses.squared}
 
 
@@ -45,8 +47,15 @@ def preprocessing(config: Config, observation_spec: Nest) -> Preprocessing:
         return Preprocessing(observation_spec, function, config.frame_stack, legacy=config.legacy_inputs)
 
 
+def _has_few_combinations(action_spec: Nest) -> bool:
+    """Says whether a value for each combination, which misses no interplay of the elements, is soon learnt."""
+    counts = element_counts(action_spec) if all(leaf.dtype.is_integer for leaf in tf.nest.flatten(action_spec)) else []
+    return len(counts) > 1 and math.prod(counts) <= _FEW_COMBINATIONS
+
+
 def _head(config: Config, mask_spec: Nest, action_spec: Nest) -> heads.Head:
-    joint = config.joint or (mask_spec is not None and is_on_combinations(mask_spec, action_spec))
+    joint = config.joint is True or (mask_spec is not None and is_on_combinations(mask_spec, action_spec))
+    marginal = not joint and config.joint == "auto" and not config.network and _has_few_combinations(action_spec)
     # Standardised returns lie well within this support, and their mean does not depend on how fine it is.
     reach = 10.0 if config.normalize_rewards else 100.0
     support = (-reach if config.v_min == "auto" else config.v_min, reach if config.v_max == "auto" else config.v_max)
@@ -61,7 +70,7 @@ def _head(config: Config, mask_spec: Nest, action_spec: Nest) -> heads.Head:
     }
     if config.head not in kinds:
         return own_code.instance(config, "head", heads.Head)
-    return kinds[config.head](joint=joint, bins=config.action_bins)
+    return kinds[config.head](joint=joint or marginal, marginal=marginal, bins=config.action_bins)
 
 
 def convolutions(config: Config, observation_spec: Nest) -> Any:
@@ -94,8 +103,6 @@ def _within_memory() -> Iterator[None]:
 
 def _network(config: Config, inputs: Preprocessing, input_spec: Nest, action_spec: Nest, head: heads.Head) -> Network:
     factory = own_code.imported(config, "network") if config.network else PackedQNetwork
-    if not config.network and config.normalize_rewards and not isinstance(head, heads.CategoricalHead):
-        factory = SmallAdvantageQNetwork
     offered = {
         "conv_layer_params": convolutions(config, inputs.frame_spec),
         "fc_layer_params": config.hidden,
@@ -104,7 +111,7 @@ def _network(config: Config, inputs: Preprocessing, input_spec: Nest, action_spe
         "layer_norm": config.layer_norm,
     }
     if not config.network:
-        offered["lstm_size"] = config.lstm_size
+        offered |= {"lstm_size": config.lstm_size, "advantage_scale": config.advantage_scale}
     elif config.lstm_size:
         raise ConfigError("lstm_size is for the built-in network. Give your own network its sizes in network_args.")
     if config.conv == "auto" and getattr(factory, "keeps_resolution", False):
@@ -127,11 +134,11 @@ def _optimizer(config: Config, learning_rate: Callable[[], tf.Tensor]) -> Any:
     return optimizer
 
 
-def normalizer(config: Config, inputs: Preprocessing, centered: bool) -> Normalizer:
+def normalizer(config: Config, inputs: Preprocessing, is_exploring: bool) -> Normalizer:
     """Returns the normaliser of what `inputs` gives. A user's own network gets its integers as they are."""
     leaves = tf.nest.flatten(specs.split_mask(inputs.output_spec)[0])
     wanted = [config.normalize_observations and (leaf.dtype.is_floating or not config.network) for leaf in leaves]
-    return Normalizer(inputs.output_spec, wanted, config.gamma if config.normalize_rewards else None, centered)
+    return Normalizer(inputs.output_spec, wanted, config.gamma if config.normalize_rewards else None, is_exploring)
 
 
 def agent(
