@@ -24,8 +24,8 @@ from .environments.gymnasium_adapter import from_gymnasium as from_gymnasium
 from .environments.tensor.base import TensorEnvironment as TensorEnvironment
 from .errors import TfqError as TfqError
 from .exploration.strategies import Exploration as Exploration
+from .export.loading import load_policy as load_policy
 from .export.saved_model import export_policy as export_policy
-from .export.serving import load_policy as load_policy
 from .export.tflite import export_tflite as export_tflite
 from .networks.dueling_categorical_layer import DuelingCategoricalLayer as DuelingCategoricalLayer
 from .networks.heads import CategoricalHead as CategoricalHead

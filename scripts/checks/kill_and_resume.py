@@ -105,7 +105,7 @@ def main() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     multiprocessing.set_forkserver_preload(["tfq_policies.training.job"])
     startup.load_libraries()
-    from tfq_policies.export.serving import load_policy
+    from tfq_policies.export.loading import load_policy
 
     moments, places = random.Random(options.seed), collections.Counter[str]()
     with tempfile.TemporaryDirectory() as scratch:

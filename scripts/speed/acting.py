@@ -23,7 +23,7 @@ from tf_agents.specs import BoundedTensorSpec
 from tf_agents.trajectories import time_step
 
 from tfq_policies.core.specs import split_mask
-from tfq_policies.export.serving import load_policy
+from tfq_policies.export.loading import load_policy
 from tfq_policies.export.tflite import export_tflite
 
 FEATURES = np.array([0.1, -0.2, 0.3, -0.4], np.float32)

@@ -15,7 +15,7 @@ from tests.cli.commands import run
 from tests.training import runs
 from tests.training.runs import TINY
 from tfq_policies import Config, evaluate
-from tfq_policies.export.serving import load_policy
+from tfq_policies.export.loading import load_policy
 
 OWN_MODULE = """
 import gymnasium

@@ -19,7 +19,7 @@ from tests.policies.fixtures import Echo, echo_policy
 from tfq_policies import EpsilonGreedyPolicy, GreedyPolicy, QPolicy, export_policy
 from tfq_policies.errors import RunFolderError, SpecError
 from tfq_policies.export import manifest, signature, tflite
-from tfq_policies.export.serving import load_policy
+from tfq_policies.export.loading import load_policy
 
 STORED = Path(__file__).parent / "stored"
 ACTION = BoundedTensorSpec([], tf.int32, 0, 2)

@@ -11,7 +11,7 @@ from gymnasium import spaces
 
 from tests import modes
 from tfq_policies import Config, evaluate
-from tfq_policies.export.serving import load_policy
+from tfq_policies.export.loading import load_policy
 
 TINY = Config(
     steps=120,

@@ -13,7 +13,7 @@ from tests.training import runs
 from tests.training.runs import TINY, Corridor
 from tfq_policies import Config, evaluate, train
 from tfq_policies.errors import ConfigError, RunFolderError, TfqError
-from tfq_policies.export.serving import load_policy
+from tfq_policies.export.loading import load_policy
 
 
 def too_wide(observation_spec, action_spec):

@@ -15,7 +15,18 @@ from tfq_policies.training import builders
 from tfq_policies.training.loops import CompiledLoop, HostLoop, loop_for
 from tfq_policies.xla.loops import repeat
 
-TINY = tfq.Config(num_envs=1, steps_per_round=2, updates_per_round=1, n_step=3, hidden=[8], batch_size=8, learning_starts=20, replay_capacity=500, eval_steps=0, xla=False)
+TINY = tfq.Config(
+    num_envs=1,
+    steps_per_round=2,
+    updates_per_round=1,
+    n_step=3,
+    hidden=[8],
+    batch_size=8,
+    learning_starts=20,
+    replay_capacity=500,
+    eval_steps=0,
+    xla=False,
+)
 
 
 def build(env, loop=loop_for, **settings):

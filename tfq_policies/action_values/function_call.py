@@ -13,7 +13,7 @@ from tfq_policies.action_values.discrete import DiscreteActionValue
 from tfq_policies.action_values.function_table import FUNCTION, FunctionTable
 from tfq_policies.core import masking, specs
 
-Heads = dict[str, tf.Tensor]
+Entries = dict[str, tf.Tensor]
 
 
 class FunctionCallActionValue(ActionValue):
@@ -67,7 +67,7 @@ class FunctionCallActionValue(ActionValue):
         parts = np.array([1 + len(used) for used in self.table.arguments], np.float32)
         return DiscreteActionValue(tf.stop_gradient(total / parts), mask=mask)
 
-    def to_actions(self, indices: Heads) -> Heads:
+    def to_actions(self, indices: Entries) -> Entries:
         """Returns the environment's form of a position in each entry. An unused argument may be left out."""
         function = indices[FUNCTION]
         positions = {FUNCTION: function} | {
@@ -76,13 +76,13 @@ class FunctionCallActionValue(ActionValue):
         return {name: tf.cast(self.table.to_argument(name, positions[name]), self.dtypes[name]) for name in self.dtypes}
 
     @property
-    def greedy_actions(self) -> Heads:
+    def greedy_actions(self) -> Entries:
         function = self.best_calls.greedy_actions
         best = {name: self.given(name, function).greedy_actions for name in self.arguments}
         return self.to_actions({FUNCTION: function, **best})
 
     @property
-    def q_values(self) -> Heads:
+    def q_values(self) -> Entries:
         """Each function's best value, `-inf` if it is not available, and the greedy function's argument values."""
         calls = self.best_calls
         values = {FUNCTION: masking.masked_fill(calls.q_values, calls.mask, -np.inf)}
@@ -92,7 +92,7 @@ class FunctionCallActionValue(ActionValue):
             values[name] = specs.reshape_inner(flat, flat.shape.rank - 1, self.table.shape(name))
         return values
 
-    def _parts(self, actions: Heads) -> tuple[list[tuple[DiscreteActionValue, tf.Tensor]], tf.Tensor]:
+    def _parts(self, actions: Entries) -> tuple[list[tuple[DiscreteActionValue, tf.Tensor]], tf.Tensor]:
         """Returns each entry's values with the position taken in it, and their shares `[..., P]`."""
         function = self.table.to_index(FUNCTION, actions[FUNCTION])
         parts, used = [(self.function, function)], [tf.ones_like(function, tf.bool)]
@@ -102,12 +102,12 @@ class FunctionCallActionValue(ActionValue):
         counted = tf.cast(tf.stack(used, axis=-1), self.function.q_values.dtype)
         return parts, counted / tf.reduce_sum(counted, axis=-1, keepdims=True)
 
-    def evaluate_actions(self, actions: Heads) -> tf.Tensor:
+    def evaluate_actions(self, actions: Entries) -> tf.Tensor:
         parts, weights = self._parts(actions)
         values = tf.stack([value.evaluate_actions(index) for value, index in parts], axis=-1)
         return tf.reduce_sum(weights * tf.where(weights > 0, values, 0), axis=-1)
 
-    def estimate(self, actions: Heads) -> Estimate:
+    def estimate(self, actions: Entries) -> Estimate:
         parts, weights = self._parts(actions)
         numbers = tf.concat([value.estimate(index).parts for value, index in parts], axis=-2)
         return Estimate(tf.where(weights[..., None] > 0, numbers, 0), weights)

@@ -7,7 +7,6 @@ import sys
 from collections.abc import Callable
 
 
-
 def import_libraries() -> None:
     """Imports TF-Agents as quickly as it can be done, and runs no TensorFlow operation."""
     # The libraries make a million objects that live for ever, and collections would visit them again and again.

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfq_policies.action_values.binned import BinnedActionValue
-from tfq_policies.action_values.function_call import FunctionCallActionValue, Heads
+from tfq_policies.action_values.function_call import Entries, FunctionCallActionValue
 from tfq_policies.action_values.function_table import FUNCTION
 from tfq_policies.core import masking, randomness, specs
 from tfq_policies.core.specs import Nest
@@ -19,22 +19,22 @@ from tfq_policies.exploration import rules
 from tfq_policies.exploration.rules import Rate
 
 Rule = Callable[..., Any]
-HeadDistributions = dict[str, ShiftedCategorical]
+EntryDistributions = dict[str, ShiftedCategorical]
 
 
 class CallDistributions(dict):
     """The distribution of the function, and of each argument under the greedy function, as actions.
 
     Attributes:
-        given: Returns `head_distributions` under any function, which is what drawing and scoring need.
+        given: Returns `entry_distributions` under any function, which is what drawing and scoring need.
     """
 
-    given: Callable[[tf.Tensor], HeadDistributions]
+    given: Callable[[tf.Tensor], EntryDistributions]
 
 
-def head_distributions(
+def entry_distributions(
     value: FunctionCallActionValue, rule: Rule, rate: Rate, function: tf.Tensor
-) -> HeadDistributions:
+) -> EntryDistributions:
     """Returns the distribution of the position in each head, once `function`, `[...]`, has been drawn.
 
     `rule` is `rules.epsilon_greedy` or `rules.boltzmann`. An unused argument is certain to be 0.
@@ -51,7 +51,7 @@ def head_distributions(
 
 
 def _call_distributions(rule: Rule, value: FunctionCallActionValue, rate: Rate) -> CallDistributions:
-    given = functools.partial(head_distributions, value, rule, rate)
+    given = functools.partial(entry_distributions, value, rule, rate)
     heads, distributions = given(value.best_calls.greedy_actions), CallDistributions()
     for name, dtype in value.dtypes.items():
         if name in value.table.spatial:
@@ -64,7 +64,7 @@ def _call_distributions(rule: Rule, value: FunctionCallActionValue, rate: Rate) 
 
 
 @rules.choose.register
-def _choose_call(value: FunctionCallActionValue, epsilon: Rate, seed: tf.Tensor) -> tuple[Heads, tf.Tensor]:
+def _choose_call(value: FunctionCallActionValue, epsilon: Rate, seed: tf.Tensor) -> tuple[Entries, tf.Tensor]:
     function, explored = rules.choose(value.best_calls, epsilon, randomness.fold(seed, 0))
     indices = {FUNCTION: function}
     for stream, name in enumerate(value.arguments, start=1):
@@ -75,7 +75,7 @@ def _choose_call(value: FunctionCallActionValue, epsilon: Rate, seed: tf.Tensor)
 
 
 @rules.sample.register
-def _sample_call(value: FunctionCallActionValue, distributions: CallDistributions, seed: tf.Tensor) -> Heads:
+def _sample_call(value: FunctionCallActionValue, distributions: CallDistributions, seed: tf.Tensor) -> Entries:
     function = tf.cast(distributions[FUNCTION].sample(seed=randomness.fold(seed, 0)), tf.int32)
     heads, streams = distributions.given(function), enumerate(value.arguments, start=1)
     indices = {name: heads[name].sample(seed=randomness.fold(seed, stream)) for stream, name in streams}
@@ -84,8 +84,8 @@ def _sample_call(value: FunctionCallActionValue, distributions: CallDistribution
 
 @rules.log_probability.register
 def _call_log_probability(
-    value: FunctionCallActionValue, distributions: CallDistributions, actions: Heads, action_spec: Nest
-) -> Heads:
+    value: FunctionCallActionValue, distributions: CallDistributions, actions: Entries, action_spec: Nest
+) -> Entries:
     function = actions[FUNCTION]
     heads, logs = distributions.given(function), {}
     for name in action_spec:

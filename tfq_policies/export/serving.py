@@ -1,9 +1,8 @@
-"""Loads an export for serving. This module imports TensorFlow only to load a SavedModel."""
+"""What every loaded export offers. This module does not import TensorFlow."""
 
 import abc
 import functools
 import math
-import os
 import secrets
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -12,7 +11,6 @@ import numpy as np
 
 from tfq_policies.errors import SpecError
 from tfq_policies.export.interface import ACTION_MASK, OBSERVATION, SEED, Interface
-from tfq_policies.system import atomic
 
 
 class Decision(NamedTuple):
@@ -103,22 +101,3 @@ class ServedPolicy(abc.ABC):
 
     def _zero_state(self, outer: tuple[int, ...]) -> Any:
         return {leaf.name: np.zeros(outer + leaf.shape, leaf.dtype) for leaf in self.interface.states} or ()
-
-
-def load_policy(path: str | os.PathLike[str]) -> Any:
-    """Opens an exported folder or a LiteRT file, and imports no code that it names. A file needs no TensorFlow.
-
-    The policy has `act(observation, action_mask)`, and the `action` and `get_initial_state` of a `PyPolicy`.
-    It checks its inputs, and threads may share it.
-
-    Raises:
-        RunFolderError: The export is missing, damaged or of an unknown format version.
-    """
-    path = atomic.local_path(path)
-    if os.path.isfile(path) or (path.suffix == ".tflite" and not os.path.isdir(path)):
-        from tfq_policies.export.litert import LiteRtPolicy
-
-        return LiteRtPolicy(path)
-    from tfq_policies.export.saved_policy import SavedPolicy
-
-    return SavedPolicy(path)

@@ -106,7 +106,8 @@ class QNetwork(network.Network):
         self._convolved = frozenset(position for position, fits in enumerate(is_convolved) if fits)
         if conv_layer_params and leaves and not self._convolved:
             raise SpecError(
-                f"Convolutions need an observation of rank 2 or more that their kernels fit, but it is {input_tensor_spec}."
+                "Convolutions need an observation of rank 2 or more that their kernels fit, "
+                f"but it is {input_tensor_spec}."
             )
         # With several leaves, each image has convolutions of its own, ahead of the shared layers.
         images = self._convolved if len(leaves) > 1 else []

@@ -107,7 +107,7 @@ class MixedQPolicy(QPolicy):
         indices: Nest
         if isinstance(value, FunctionCallActionValue):
             indices = {name: self.function_table.to_index(name, argument) for name, argument in action.items()}
-            distributions = structured.head_distributions(value, rule, rate, indices[FUNCTION])
+            distributions = structured.entry_distributions(value, rule, rate, indices[FUNCTION])
         else:
             indices = self.function_table.decode(action, int(self.action_spec.minimum))
         return Choice(action, indices, distributions, tf.add_n(tf.nest.flatten(logs)), state)

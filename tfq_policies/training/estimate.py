@@ -19,7 +19,7 @@ from tfq_policies.data.columns import Columns
 from tfq_policies.data.estimates import Estimate
 from tfq_policies.data.log import Arrays, Labels, Log, key, select
 from tfq_policies.errors import ConfigError, SpecError
-from tfq_policies.export.serving import load_policy
+from tfq_policies.export.loading import load_policy
 from tfq_policies.policies.compiled import CompiledPolicy
 from tfq_policies.runs import run_folder
 from tfq_policies.training import policy_runner

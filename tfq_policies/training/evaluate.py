@@ -9,7 +9,7 @@ from tfq_policies.data.recording import Recorder
 from tfq_policies.environments.games.batches import GameBatch
 from tfq_policies.environments.sources import Source, can_copy
 from tfq_policies.errors import ConfigError, SpecError
-from tfq_policies.export.serving import load_policy
+from tfq_policies.export.loading import load_policy
 from tfq_policies.runs import resuming, run_folder
 from tfq_policies.runs.config import Config
 from tfq_policies.system import atomic

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tfq_policies.environments.games.batches import GameBatch
 from tfq_policies.errors import ConfigError
-from tfq_policies.export.serving import load_policy
+from tfq_policies.export.loading import load_policy
 from tfq_policies.policies.compiled import CompiledPolicy
 from tfq_policies.runs import run_folder
 from tfq_policies.training.learner import Learner
