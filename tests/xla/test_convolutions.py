@@ -9,6 +9,8 @@ from tests.xla.test_matmul import rewritten
 class ConvolutionsTest(modes.TestCase):
     @parameterized.parameters(
         ((3, 3), (1, 1), "VALID", 1, True),
+        ((2, 4), (1, 1), "VALID", 1, True),
+        ((7, 6), (1, 1), "VALID", 1, True),
         ((3, 2), (1, 1), "SAME", 1, True),
         ((4, 4), (2, 2), "VALID", 1, True),
         ((5, 3), (3, 2), "SAME", 1, True),

@@ -1,8 +1,8 @@
-"""Keeps the gradients of convolutions fast inside an XLA loop.
+"""Keeps convolutions and their gradients fast inside an XLA loop.
 
 XLA's CPU back end has a fast kernel only for convolutions in one layout, and converts others to it only outside
 loops. A gradient is in another layout, so in a loop it runs tens of times slower. Here it is written as an
-ordinary convolution instead.
+ordinary convolution instead. That kernel is slow on few channels, where one product over patches does the same.
 """
 
 import math
@@ -10,7 +10,40 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
+from tfq_policies.xla.compilation import barrier
+
 Pair = Sequence[int]
+
+_LARGEST_PATCH, _WIDEST_IMAGE = 100, 16
+
+
+def _suits_patches(op: tf.Operation, images: tf.Tensor, kernel: tf.Tensor) -> bool:
+    settings = [op.get_attr(name) for name in ("data_format", "padding", "strides", "dilations")]
+    return (
+        settings == [b"NHWC", b"VALID", [1] * 4, [1] * 4]
+        and all(tensor.shape.is_fully_defined() for tensor in (images, kernel))
+        and images.shape[-1] == kernel.shape[-2]
+        and kernel.shape[:3].num_elements() <= _LARGEST_PATCH
+        and images.shape[2] <= _WIDEST_IMAGE
+    )
+
+
+def _patches(images: tf.Tensor, reach: Pair) -> tf.Tensor:
+    """Returns a row for each place of the kernel, with the pixels under it."""
+    batch, height, width, channels = images.shape
+    rows, span = tf.reshape(images, [batch, height, width * channels]), reach[1] * channels
+    strips = tf.stack([rows[..., left * channels :][..., :span] for left in range(width - reach[1] + 1)], 2)
+    patches = tf.concat([strips[:, top : top + height - reach[0] + 1] for top in range(reach[0])], -1)
+    return barrier(tf.reshape(patches, [-1, reach[0] * span]))
+
+
+def forward(op: tf.Operation) -> tf.Tensor | None:
+    """Returns a small `Conv2D` as one product over patches, if it is one."""
+    images, kernel = op.inputs
+    if not _suits_patches(op, images, kernel):
+        return None
+    sums = tf.matmul(_patches(images, kernel.shape[:2]), tf.reshape(kernel, [-1, kernel.shape[-1]]))
+    return tf.reshape(sums, op.outputs[0].shape)
 
 
 def gradient(op: tf.Operation) -> tf.Tensor | None:
@@ -27,6 +60,9 @@ def gradient(op: tf.Operation) -> tf.Tensor | None:
     )
     if not is_ordinary:
         return None
+    if not is_for_input and _suits_patches(op, images, kernel):
+        rows = tf.reshape(upstream, [-1, kernel.shape[-1]])
+        return tf.reshape(tf.matmul(_patches(images, kernel.shape[:2]), rows, transpose_a=True), kernel.shape)
     strides = setting("strides")[1:3]
     sides = zip(images.shape[1:3], kernel.shape[:2], upstream.shape[1:3], strides, strict=True)
     margins = [max((count - 1) * stride + reach - size, 0) for size, reach, count, stride in sides]

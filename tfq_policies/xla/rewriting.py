@@ -14,6 +14,7 @@ from tensorflow.python.framework import op_callbacks
 from tfq_policies.xla import compilation, convolutions, matmul
 
 _REWRITES = {
+    "Conv2D": convolutions.forward,
     "Conv2DBackpropFilter": convolutions.gradient,
     "Conv2DBackpropInput": convolutions.gradient,
     "MatMul": matmul.product,
