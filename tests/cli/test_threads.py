@@ -23,10 +23,11 @@ class ThreadsTest(modes.TestCase):
         ("xla/Taxi-v4", {}, True),
         ("xla/Taxi-v4", {"hidden": [256, 256]}, False),
         ("xla/CartPole-v1", {"hidden": [256, 256]}, False),
-        ("CartPole-v1", {"hidden": [256, 256]}, True),
+        ("CartPole-v1", {"hidden": [256, 256], "batch_size": 64}, True),
         ("CartPole-v1", {"hidden": [1024, 1024]}, False),
         ("CartPole-v1", {"network": "mine:Network"}, False),
         ("ThreadsBoard-v0", {}, False),
+        ("ThreadsBoard-v0", {"wrappers": ["FlattenObservation"]}, True),
         ("ThreadsBoard-v0", {"conv": []}, True),
     )
     def test_only_a_small_dense_network_gets_one_thread(self, env, settings, expected):

@@ -1,3 +1,5 @@
+from unittest import mock
+
 import gymnasium
 import numpy as np
 import tensorflow as tf
@@ -74,6 +76,8 @@ class QNetworkTest(modes.TestCase):
 
     @modes.all_modes
     def test_packing_changes_neither_values_nor_gradients(self, mode):
+        # A packed network's last layer starts at zero, which would hide every other weight.
+        self.enterContext(mock.patch.object(PackedQNetwork, "_zero_last_layer"))
         results = []
         for kind in (tfq.QNetwork, PackedQNetwork):
             tf.keras.utils.set_random_seed(0)

@@ -120,8 +120,8 @@ class ConfigTest(modes.TestCase):
         self.assertEqual(Config(preprocessor=copy.copy).to_dict()["preprocessor"], "copy:copy")
 
     def test_a_preset_serves_each_form_of_its_id(self):
-        preset = Config.load(Path(tfq_policies.__file__).parent / "runs/presets/Taxi-v4.toml")
-        for env_id in ("Taxi-v4", "xla/Taxi-v4", "gymnasium:Taxi-v4"):
+        preset = Config.load(Path(tfq_policies.__file__).parent / "runs/presets/Beacon-v0.toml")
+        for env_id in ("Beacon-v0", "xla/Beacon-v0"):
             self.assertEqual(Config.for_task(env_id), preset)
         self.assertEqual(Config.for_task("Mine-v0"), Config())
 

@@ -100,19 +100,17 @@ class OverviewTest(modes.TestCase):
     @parameterized.parameters(
         (
             "MiniGrid-DoorKey-5x5-v0",
-            None,
             "Inputs: direction: a category of 4 values; image: an image of 7x7 with 3 channels. "
             "Left out, as text: mission.\n"
             "Actions: 1 choice of 7 values. No mask.\nNetwork: 1 convolution, then hidden layers of 8, 4.",
         ),
         (
             "Taxi-v4",
-            "Taxi-v4",
             "Inputs: a category of 500 values.\nActions: 1 choice of 6 values. Masked by info['action_mask'].\n"
-            "Network: hidden layers of 8, 4. Settings from the preset Taxi-v4.",
+            "Network: hidden layers of 8, 4.",
         ),
     )
-    def test_says_what_was_understood(self, env, preset, expected):
+    def test_says_what_was_understood(self, env, expected):
         env_batch, config = open_batch(env), Config(hidden=(8, 4), xla=False, num_envs=1, replay_capacity=99)
         learner = builders.learner(config, env_batch.observation_spec, env_batch.action_spec, 1)
-        self.assertEqual(overview(env_batch, learner, preset), expected)
+        self.assertEqual(overview(env_batch, learner), expected)

@@ -12,7 +12,7 @@ from tfq_policies.environments.registry import TENSOR_ENVIRONMENTS
 from tfq_policies.environments.sources import open_batch
 from tfq_policies.errors import ConfigError
 from tfq_policies.runs.config import Config
-from tfq_policies.training import defaults, model
+from tfq_policies.training import defaults, model, tasks
 from tfq_policies.xla.matmul import LARGEST_SMALL
 from tfq_policies.xla.one_thread import use_one_thread
 
@@ -27,7 +27,7 @@ def suits_one_thread(env: str, config: Config) -> bool:
     if env in TENSOR_ENVIRONMENTS:
         observation_spec = TENSOR_ENVIRONMENTS[env]().observation_spec
     else:
-        with contextlib.closing(open_batch(env)) as env_batch:
+        with contextlib.closing(open_batch(tasks.training_source(env, config))) as env_batch:
             observation_spec = env_batch.observation_spec
     return _is_small(observation_spec, config, env in TENSOR_ENVIRONMENTS)
 

@@ -22,10 +22,12 @@ class PackedQNetwork(QNetwork):
     Its last layer starts at zero, so that no action is favoured before anything is learnt.
     """
 
-    def _pack(self) -> None:
+    def _zero_last_layer(self) -> None:
         for layer in filter(None, (self._q_value_layer, self._value_layer)):
             for weight in layer.weights:
                 weight.assign(tf.zeros_like(weight))
+
+    def _pack(self) -> None:
         small = [
             (layer, name, weight)
             for layer in self.submodules
@@ -57,5 +59,6 @@ class PackedQNetwork(QNetwork):
         with self._weights():
             outputs = super().__call__(inputs, *args, **kwargs)
         if is_new:
+            self._zero_last_layer()
             self._pack()
         return outputs

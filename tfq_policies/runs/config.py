@@ -71,6 +71,9 @@ class Config:
     quantiles: int = setting(16, "The number of quantiles of QR-DQN and IQN.", 1, 1024)
 
     gamma: float = setting(0.99, "The discount.", 0, 1)
+    impatience: Schedule = setting(
+        "auto", "The share taken off the discount of a step with no reward, while rewards are sparse; a schedule.", 0, 1
+    )
     n_step: int = setting("auto", "The most rewards in a return before it bootstraps.", 1, 256)
     td_lambda: Schedule | Literal["off"] = setting(
         "auto",

@@ -12,6 +12,7 @@ FORMAT_1_BEHAVIOUR = {
     "td_lambda": "off",
     "hold_steps": 1,
     "novelty": 0.0,
+    "impatience": 0.0,
 }
 """The values that switch off what format 1 did not have."""
 

@@ -100,6 +100,7 @@ def _rates(config: Config, stored: Config, clock: Clock) -> Rates:
         pace=lambda: share() ** 2,
         beta=lambda: schedules.at(config.priority_beta, clock()),
         novelty=(lambda: schedules.at(config.novelty, clock())) if config.novelty else None,
+        impatience=(lambda: schedules.at(config.impatience, clock())) if config.impatience else None,
     )
 
 

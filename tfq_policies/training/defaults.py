@@ -81,6 +81,7 @@ def with_schedules(config: Config) -> Config:
     """Resolves what follows `steps` as it is now. A run that starts from trained weights is gentler."""
     steps, is_ours = config.steps, config.epsilon == "auto" and config.exploration == "epsilon"
     is_warm = bool(config.start_from)
+    may_be_sparse = is_ours and config.normalize_rewards and not is_warm
     learning_rate = (2e-3 if config.batch_size > 32 else 5e-4) * (0.3 if is_warm else 1)
     return filled(
         config,
@@ -88,7 +89,8 @@ def with_schedules(config: Config) -> Config:
         epsilon=(0.1 if is_warm else 1.0, 0.02, steps // 5),
         temperature=(0.02 if is_warm else 0.3, 0.005, steps // 5),
         hold_steps=100 if is_ours else 1,
-        novelty=(0.1, 0.0, steps // 2) if is_ours and config.normalize_rewards and not is_warm else 0.0,
+        novelty=(0.1, 0.0, steps // 2) if may_be_sparse else 0.0,
+        impatience=(0.06, 0.0, steps * 3 // 4) if may_be_sparse else 0.0,
         # Long returns spread news quickly, and short ones have less noise.
         td_lambda=(0.9, 0.5, steps),
         priority_beta=(0.4, 1.0, steps),

@@ -18,8 +18,8 @@ from tfq_policies.training.learner import Learner
 _MOST_LISTED = 6
 
 
-def overview(env_batch: EnvBatch, learner: Learner, preset: str | None = None) -> str:
-    """Returns a line each on the inputs, on the actions and their mask, and on the network and any preset."""
+def overview(env_batch: EnvBatch, learner: Learner) -> str:
+    """Returns a line each on the inputs, on the actions and their mask, and on the network."""
     config, frame_spec = learner.config, learner.policy.preprocessing.frame_spec
     inputs = _listed(specs.split_mask(frame_spec)[0], _input)
     inputs += ", from the preprocessor" if config.preprocessor else ""
@@ -28,7 +28,7 @@ def overview(env_batch: EnvBatch, learner: Learner, preset: str | None = None) -
     return (
         f"Inputs: {inputs}.\n"
         f"Actions: {_listed(env_batch.action_spec, _action)}. {_mask(env_batch)}.\n"
-        f"Network: {_network(config, frame_spec)}." + (f" Settings from the preset {preset}." if preset else "")
+        f"Network: {_network(config, frame_spec)}."
     )
 
 

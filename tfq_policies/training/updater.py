@@ -50,12 +50,14 @@ class Rates:
         pace: From 0 to 1, how fast the normaliser may move. A network whose steps have become small could not follow.
         beta: The exponent of a prioritized replay's importance weights.
         novelty: The weight of the bonus for reaching a rare state, if there is one.
+        impatience: The share that is taken off the discount of a step with no reward, if any.
     """
 
     learning_rate: Callable[[], tf.Tensor]
     pace: Callable[[], tf.Tensor]
     beta: Callable[[], tf.Tensor]
     novelty: Callable[[], tf.Tensor] | None
+    impatience: Callable[[], tf.Tensor] | None
 
 
 def first_state(window: Trajectory) -> Nest:
@@ -145,6 +147,10 @@ class Updater(tf.Module):
 
     def _prepared(self, windows: Trajectory) -> Trajectory:
         self.normalizer.update(windows, self.rates.pace())
+        if self.rates.impatience:
+            # Where steps are free, only the discount tells a detour from the direct way, and noise hides 1%.
+            share = self.rates.impatience() * tf.minimum(4 * self.normalizer.sparsity, 1)
+            windows = windows._replace(discount=windows.discount * tf.where(windows.reward == 0, 1 - share, 1))
         windows = self.normalizer.windows(windows)
         if not self.rates.novelty:
             return windows
