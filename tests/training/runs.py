@@ -21,6 +21,7 @@ TINY = Config(
     layer_norm=False,
     hidden=(4,),
     dueling=False,
+    advantage_scale=1.0,
     double=False,
     n_step=1,
     batch_size=4,

@@ -33,8 +33,9 @@ class Exploration(abc.ABC):
 
     def choose(self, value: ActionValue, rate: tf.Tensor, seed: tf.Tensor, state: Nest) -> Choice:
         """Returns the actions of `draw`, of which those that are not greedy count as exploratory."""
-        action = self.draw(value, rate, seed)
-        return Choice(action, ~specs.rows_equal(action, value.greedy_actions, 1), state)
+        greedy = value.greedy_actions
+        action = tf.nest.map_structure(lambda own, like: tf.cast(own, like.dtype), self.draw(value, rate, seed), greedy)
+        return Choice(action, ~specs.rows_equal(action, greedy, 1), state)
 
 
 class EpsilonGreedy(Exploration):
