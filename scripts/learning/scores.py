@@ -21,8 +21,8 @@ import gymnasium
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-SCRIPTS = Path(__file__).resolve().parent
-DOCS = SCRIPTS.parent / "docs"
+ROOT = Path(__file__).resolve().parents[2]
+DOCS = ROOT / "docs"
 EPISODES = 100
 # Episodes that no run has trained on, nor used to choose its best policy.
 FRESH_SEED = 1_000_000
@@ -30,41 +30,28 @@ FRESH_SEED = 1_000_000
 
 @dataclass(frozen=True)
 class Task:
-    """`counts_wins` scores the percentage of episodes with a return of 1. An `xla/` task is scored on Gymnasium's."""
+    """An environment, the length of its runs, and the return that they should reach."""
 
     env: str
+    steps: int
     goal: str = ""
-    published: str = ""
-    seeds: int = 5
-    counts_wins: bool = False
-
-    @property
-    def played_on(self) -> str:
-        return self.env.removeprefix("xla/")
-
-    def score(self, returns: list[float]) -> float:
-        return 100 * returns.count(1) / len(returns) if self.counts_wins else statistics.fmean(returns)
+    seeds: int = 3
 
 
+_MINATAR = "scripts.learning.minatar_ids:MinAtar"
 TASKS = {
-    "CartPole-v1": Task("CartPole-v1", "500", "500"),
-    "Acrobot-v1": Task("Acrobot-v1", "-70", "-69.1"),
-    "MountainCar-v0": Task("MountainCar-v0", "-100", "-100.8"),
-    "LunarLander-v3": Task("LunarLander-v3", "230", "154 (v2)"),
-    "Pendulum-v1": Task("Pendulum-v1", "-170"),
-    "MinAtar-Breakout": Task("score_tasks:MinAtar/Breakout-v1", "15", "about 9", seeds=3),
-    "ConnectFour": Task("score_tasks:ConnectFour-v0", "95%", counts_wins=True),
-    "FrozenLake-v1": Task("FrozenLake-v1", "no preset"),
-    "MinAtar-SpaceInvaders": Task("score_tasks:MinAtar/SpaceInvaders-v1", "no preset"),
-    **{
-        f"xla/{name}": Task(f"xla/{name}", seeds=3)
-        for name in ("CartPole-v1", "Acrobot-v1", "MountainCar-v0", "Taxi-v4")
-    },
+    "CartPole-v1": Task("CartPole-v1", 25_000, "500"),
+    "Acrobot-v1": Task("Acrobot-v1", 100_000, "-70"),
+    "MountainCar-v0": Task("MountainCar-v0", 120_000, "-100"),
+    "LunarLander-v3": Task("LunarLander-v3", 100_000, "250"),
+    "Pendulum-v1": Task("Pendulum-v1", 30_000),
+    "MinAtar-Breakout": Task(f"{_MINATAR}/Breakout-v1", 1_000_000, "25", seeds=1),
+    "MinAtar-SpaceInvaders": Task(f"{_MINATAR}/SpaceInvaders-v1", 1_000_000, "60", seeds=1),
 }
 
 
 def command(*words: object) -> str:
-    variables = {**os.environ, "PYTHONPATH": str(SCRIPTS), "TF_NUM_INTRAOP_THREADS": "1"}
+    variables = {**os.environ, "PYTHONPATH": str(ROOT), "TF_NUM_INTRAOP_THREADS": "1"}
     line = [sys.executable, "-m", "tfq_policies", *map(str, words)]
     return subprocess.run(line, env=variables, check=True, stdout=subprocess.PIPE, text=True).stdout
 
@@ -74,41 +61,40 @@ def run(name: str, seed: int, out: Path) -> dict:
     task, folder = TASKS[name], out / f"{name}-{seed}"
     scored = folder / "score.json"
     if not scored.exists():
-        command("train", task.env, "--seed", seed, "--out", folder, "--resume")
-        options = ["--env", task.played_on, "--episodes", EPISODES, "--seed", FRESH_SEED + seed, "--json"]
+        command("train", task.env, "--steps", task.steps, "--seed", seed, "--out", folder, "--resume")
+        options = ["--env", task.env, "--episodes", EPISODES, "--seed", FRESH_SEED + seed, "--json"]
         scored.write_text(command("evaluate", folder, *options))
-    score = task.score(json.loads(scored.read_text())["returns"])
+    score = statistics.fmean(json.loads(scored.read_text())["returns"])
     print(f"{name}, seed {seed}: {score:.1f}", file=sys.stderr)
     return {"score": score, "rows": list(map(json.loads, (folder / "metrics.jsonl").read_text().splitlines()))}
 
 
 def random_score(task: Task) -> float:
-    """Plays uniformly random legal actions."""
-    env, returns = gymnasium.make(task.played_on), []
+    """Plays uniformly random actions."""
+    env, returns = gymnasium.make(task.env), []
     env.action_space.seed(FRESH_SEED)
     for episode in range(EPISODES):
-        (observation, info), total, ended = env.reset(seed=FRESH_SEED + episode), 0.0, False
+        env.reset(seed=FRESH_SEED + episode)
+        total, ended = 0.0, False
         while not ended:
-            mask = observation["action_mask"] if isinstance(observation, dict) else info.get("action_mask")
-            observation, reward, terminated, truncated, info = env.step(env.action_space.sample(mask))
+            _, reward, terminated, truncated, _ = env.step(env.action_space.sample())
             total, ended = total + float(reward), terminated or truncated
         returns.append(total)
-    return task.score(returns)
+    return statistics.fmean(returns)
 
 
 def table_row(name: str, runs: list[dict]) -> str:
     task, scores = TASKS[name], [run["score"] for run in runs]
 
     def shown(score: float) -> str:
-        return f"{score:.0f}%" if task.counts_wins else f"{score:.2f}" if abs(score) < 10 else f"{score:.1f}"
+        return f"{score:.2f}" if abs(score) < 10 else f"{score:.1f}"
 
     cells = [
         name,
-        f"{runs[0]['rows'][-1]['steps']:,}",
+        f"{task.steps:,}",
         f"**{shown(statistics.median(scores))}**",
         ", ".join(map(shown, scores)),
         task.goal,
-        task.published,
         shown(random_score(task)),
         f"{statistics.median(run['rows'][-1]['seconds'] for run in runs):.0f}",
     ]
@@ -116,8 +102,8 @@ def table_row(name: str, runs: list[dict]) -> str:
 
 
 def draw(results: dict[str, list[dict]], path: Path) -> None:
-    figure = Figure(figsize=(11, 8), layout="constrained")
-    for axes, (name, runs) in zip(figure.subplots(3, 3).flat, results.items(), strict=True):
+    figure = Figure(figsize=(11, 5.5), layout="constrained")
+    for axes, (name, runs) in zip(figure.subplots(2, 3).flat, results.items(), strict=True):
         for run in runs:
             points = [(row["steps"], row["eval_return"]) for row in run["rows"] if "eval_return" in row]
             axes.plot(*zip(*points, strict=True), linewidth=1)
@@ -130,7 +116,7 @@ def draw(results: dict[str, list[dict]], path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tasks", nargs="*", metavar="TASK", help=f"only score these, of {', '.join(TASKS)}")
-    parser.add_argument("--out", type=Path, default=SCRIPTS.parent / "runs" / "scores")
+    parser.add_argument("--out", type=Path, default=ROOT / "runs" / "scores")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="runs at a time")
     options = parser.parse_args()
     if unknown := set(options.tasks) - set(TASKS):
@@ -141,12 +127,14 @@ def main() -> None:
             for name in options.tasks or TASKS
         }
     results = {name: [future.result() for future in futures] for name, futures in started.items()}
-    header = "| Task | Steps | Median | Each seed | Goal | Published | Random play | Seconds |\n" + "|---" * 8 + "|"
+    header = "| Task | Steps | Median | Each seed | Goal | Random play | Seconds |\n" + "|---" * 7 + "|"
     table = "\n".join([header, *(table_row(name, runs) for name, runs in results.items())])
     print(table)
     if not options.tasks:
         page = DOCS / "scores.md"
-        page.write_text(re.sub(r"\| Task \|.*?\n\n", f"{table}\n\n", page.read_text(), count=1, flags=re.DOTALL))
+        page.write_text(
+            re.sub(r"\| Task \| Steps \|.*?\n\n", f"{table}\n\n", page.read_text(), count=1, flags=re.DOTALL)
+        )
         draw({name: runs for name, runs in results.items() if TASKS[name].goal}, DOCS / "scores.png")
 
 

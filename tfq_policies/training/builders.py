@@ -90,8 +90,9 @@ def _rates(config: Config, stored: Config, clock: Clock) -> Rates:
         linear = schedules.at(config.learning_rate, clock()) / (largest or 1)
         if stored.learning_rate != "auto":
             return linear
+        cosine = tf.sin(linear * np.pi / 2) ** 2
         # The small steps at the end average the noise away. Only a `QLearner` goes on beyond them.
-        return tf.where(clock() > config.steps + config.steps_per_round, _LATE_LEARNING_RATE, linear**2)
+        return tf.where(clock() > config.steps + config.steps_per_round, _LATE_LEARNING_RATE, cosine)
 
     return Rates(
         learning_rate=lambda: (

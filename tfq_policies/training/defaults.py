@@ -61,7 +61,8 @@ def for_task(config: Config, observation_spec: Nest, action_spec: Nest, num_envs
         updates_per_round=max(round(updates), 1) if updates < 16 else 16 * round(updates / 16),
         learning_starts=max(min(steps // 10, 1_000), steps // 200),
         target_update_steps=period,
-        replay_capacity=int(min(np.clip(steps, 100_000, 1_000_000), _REPLAY_BYTES / row_bytes(observation_spec))),
+        # A long run forgets its early play, or the states that only a good policy reaches would stay rare.
+        replay_capacity=int(min(np.clip(steps // 10, 100_000, 1_000_000), _REPLAY_BYTES / row_bytes(observation_spec))),
     )
     # Where each update has windows of its own, every step of them costs a pass through the network.
     n_step = 4 if config.prioritized or config.updates_per_round < 8 or config.td_lambda == "off" else 16
@@ -74,7 +75,7 @@ def _advantage_scale(config: Config) -> float:
     if not config.normalize_rewards or config.head == "c51" or config.learning_rate != "auto":
         return 1.0
     reach = config.steps * config.updates_per_round / config.steps_per_round * (config.hidden or [1])[-1]
-    return float(np.clip(0.1 * _UPDATES * 128 / max(reach, 1), 0.1, 1).round(2))
+    return float(np.clip(0.3 * _UPDATES * 128 / max(reach, 1), 0.3, 1).round(2))
 
 
 def with_schedules(config: Config) -> Config:
