@@ -14,7 +14,7 @@ import tfq_policies
 
 PAGE = Path(__file__).parents[2] / "docs/api.md"
 SECTIONS = {
-    "Jobs": ("training", "config", "environments", "export", "errors"),
+    "Jobs": ("training", "runs", "data", "environments", "export", "errors"),
     "Agents and replay": ("agents", "replay"),
     "Policies": ("policies",),
     "Networks and heads": ("networks", "core"),

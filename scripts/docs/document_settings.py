@@ -8,6 +8,7 @@ import json
 import math
 import sys
 from pathlib import Path
+from typing import Any
 
 from tfq_policies.runs import settings
 from tfq_policies.runs.config import Config, Factory
@@ -20,6 +21,8 @@ HEADER = "| Key | Default | Values | Meaning | May change on resume |\n|---|---|
 def _values(field: dataclasses.Field) -> str:
     if field.type is Factory:
         return "a string, or a callable in Python"
+    if field.type is Any:
+        return "a list"
     low, high = field.metadata["range"]
     limits = f"; {settings.describe_range(low, high)}" if low > -sys.float_info.max else ""
     return (

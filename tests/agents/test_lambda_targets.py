@@ -47,6 +47,12 @@ class LambdaTargetTest(modes.TestCase):
         self.assertAllClose(errors(mode, agent, window(VALUES, [1, 2], actions=[0, 1])), [expected])
 
     @modes.all_modes
+    def test_a_return_stops_at_the_ceiling(self, mode):
+        agent = echo_agent(n_step_update=2, td_terms=Terms(lambda: 1.0, ceiling=lambda: 7.0))
+        found = errors(mode, agent, window(VALUES, [1, 2]), window(VALUES, [1, 2], actions=[0, 1]))
+        self.assertAllClose(found, [7, ONE_STEP])
+
+    @modes.all_modes
     def test_a_distribution_gets_returns_of_random_length(self, mode):
         agent = echo_agent((1, 2), head=tfq.QuantileHead(1), n_step_update=2, td_terms=Terms(lambda: 0.75))
         values = [[row] for row in VALUES]

@@ -1,6 +1,7 @@
 """The one temporal-difference loss: `return + discount * target.evaluate(selector.greedy_actions)`."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -62,12 +63,14 @@ class Terms:
             return counts whatever was done next, exploration included.
         tolerance: Gives the difference in value within which the next action counts as greedy, for a scalar head.
             Of two actions that seem about as good, the larger value is mostly error, which a max would add up.
+        ceiling: Gives the most that a return can be, at which a scalar head's lambda-return is clipped.
         penalty: Maps the online action value and the stored actions to an addition to each transition's loss.
         additive: Whether the branches of an action are fitted to the target together, by their mean, or each alone.
     """
 
     td_lambda: Callable[[], tf.Tensor | float] | None = None
     tolerance: Callable[[], tf.Tensor | float] = lambda: 0.0
+    ceiling: Callable[[], tf.Tensor | float] = lambda: math.inf
     penalty: Penalty | None = None
     additive: bool = False
 
@@ -173,6 +176,8 @@ class TdLoss(NamedTuple):
         next_value = best + tf.where(trust > 0, trust * (after.taken - best), 0)
         traces = tf.where(tf.roll(valid, -1, axis=1), tf.cast(decay, trust.dtype) * trust, 0)
         returns = lambda_returns(step.rewards, step.discounts, next_value, traces)
+        ceiling = tf.cast(self.terms.ceiling(), returns.dtype)
+        returns = tf.where(tf.math.is_finite(returns) & (returns > ceiling), ceiling, returns)
         return step._replace(rewards=tf.stop_gradient(returns), discounts=tf.zeros_like(returns)), valid
 
     def _target(self, returns: Returns, after: _Next) -> Target:

@@ -87,6 +87,14 @@ class Normalizer(tf.Module):
         """1 while every step has looked alike to the learner, and 0 once rewards give it enough to go on."""
         return self._applied[_SPARSITY]
 
+    def ceiling(self) -> tf.Tensor | float:
+        """Returns the standardised return of earning the largest reward so far on every step."""
+        if self._gamma is None or self._gamma == 1:
+            return math.inf
+        largest = tf.cast(self._statistics[1], tf.float32)
+        # Before the first reward there is no bound, and a bonus for novelty must count.
+        return tf.where(largest > 0, (largest / (1 - self._gamma) - self._applied[_SHIFT]) / self.scale, math.inf)
+
     def observation(self, observation: Nest) -> Nest:
         """Returns a batch of observations as the network takes them. A feature that has never varied is 0."""
         if not self._width:

@@ -105,7 +105,7 @@ def _rates(config: Config, stored: Config, clock: Clock) -> Rates:
     )
 
 
-def _terms(config: Config, clock: Clock, penalty: Penalty | None) -> Terms:
+def _terms(config: Config, clock: Clock, units: Normalizer, penalty: Penalty | None) -> Terms:
     if (td_lambda := config.td_lambda) == "off":
         return Terms(penalty=penalty)
     # It falls to 0, so that what is learnt in the end is the value of the greedy policy.
@@ -113,6 +113,7 @@ def _terms(config: Config, clock: Clock, penalty: Penalty | None) -> Terms:
     return Terms(
         lambda: schedules.at(td_lambda, clock()),
         lambda: schedules.linear(tolerance, 0.0, config.steps, clock()),
+        units.ceiling,
         penalty,
         additive=True,
     )
@@ -147,7 +148,7 @@ def learner(
         inputs = model.preprocessing(config, observation_spec)
         units = model.normalizer(config, inputs, is_exploring=penalty is None)
         built = model.agent(
-            config, inputs, units.output_spec, action_spec, rates.learning_rate, _terms(config, clock, penalty)
+            config, inputs, units.output_spec, action_spec, rates.learning_rate, _terms(config, clock, units, penalty)
         )
     window = built.train_sequence_length or config.sequence_length + 1
     frames = replay(config, frame_spec(inputs, built.policy), num_envs, window)
