@@ -34,7 +34,7 @@ def _with_returns(value: Any, names: tuple[str, ...], scale: tf.Tensor, shift: t
 
 
 @rescaled.register
-def _discrete(value: DiscreteActionValue, scale: tf.Tensor, shift: tf.Tensor) -> ActionValue:
+def _discrete(value: DiscreteActionValue, scale: tf.Tensor, shift: tf.Tensor) -> Any:
     return _with_returns(value, ("q_values", "quantiles", "z_values"), scale, shift)
 
 

@@ -59,7 +59,9 @@ class Recorder:
         with atomic.replacing(self._path) as new, new.open("wb") as file:
             if not self._is_table:
                 named = {key(path[0], path[1:]): leaf for path, leaf in tree.flatten_with_path(arrays)}
-                np.savez_compressed(file, **named | self._ranges() | {_RECORDED: np.array("tfq_policies")})
+                np.savez_compressed(
+                    file, allow_pickle=False, **named | self._ranges() | {_RECORDED: np.array("tfq_policies")}
+                )
             elif self._path.suffix.lower() == ".csv":
                 self._table(arrays).to_csv(file, index=False)
             else:

@@ -15,7 +15,8 @@ class AtariGame(gymnasium.Env):
     def __init__(self, env_id: str, **options: Any) -> None:
         self.render_mode = "rgb_array"
         self._game = gymnasium.make_vec(env_id, 1, "vector_entry_point", stack_num=1, num_threads=1, **options)
-        self.observation_space = gymnasium.spaces.Box(0, 255, self._game.single_observation_space.shape[1:], np.uint8)
+        frame = self._game.single_observation_space.sample()[0]
+        self.observation_space = gymnasium.spaces.Box(0, 255, frame.shape, np.uint8)
         self.action_space = self._game.single_action_space
         self._has_ended = False
 

@@ -47,7 +47,7 @@ class GymnasiumBatch(EnvBatch):
         self._feature_checkers = [(path, leaf_checker(spec)) for path, spec in self._feature_specs]
 
         observation, info, method_mask = guarded("in reset", probe)
-        masks = {
+        masks: dict[str, Any] = {
             MaskSource.OBSERVATION: guarded("in reset", lambda: observation[ACTION_MASK]) if has_entry else None,
             MaskSource.INFO: info.get(ACTION_MASK),
             MaskSource.METHOD: method_mask,

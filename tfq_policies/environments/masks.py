@@ -38,6 +38,7 @@ class MaskReader:
         self._bits = {path: leaf.shape for path, leaf in spaces.leaves(action_space) if isinstance(leaf, MultiBinary)}
         # A function's argument (x, y) may have a mask like the screen, indexed (y, x).
         arguments = self._counts if isinstance(action_spec, Mapping) and FUNCTION in action_spec else {}
+        self._screens: dict[spaces.Path, tuple[int, ...]]
         self._screens = {(key,): tuple(xy.tolist()[::-1]) for key, xy in arguments.items() if _shapes(xy) == (2,)}
         self._known_forms: dict[Hashable, list[np.ndarray]] = {}
 
@@ -50,7 +51,9 @@ class MaskReader:
             self.spec = tf.TensorSpec(first.leaves[0].shape, tf.bool, specs.MASK_COMBINATIONS)
         else:
             pairs = zip(tree.flatten_with_path(self._counts), first.leaves, strict=True)
-            leaves = [tf.TensorSpec(leaf.shape, tf.bool, self._name(*part, leaf)) for part, leaf in pairs]
+            leaves = [
+                tf.TensorSpec(leaf.shape, tf.bool, self._name(path, counts, leaf)) for (path, counts), leaf in pairs
+            ]
             self.spec = tf.nest.pack_sequence_as(action_spec, leaves)
 
     def read(self, mask: Any) -> list[np.ndarray]:
@@ -87,7 +90,9 @@ class MaskReader:
 
     def _locate(self, mask: Any) -> Positions:
         mask = action_masks.numbered(mask)
-        entries = {(key,): part for key, part in mask.items()} if isinstance(mask, Mapping) else {}
+        entries: dict[spaces.Path, Any] = (
+            {(key,): part for key, part in mask.items()} if isinstance(mask, Mapping) else {}
+        )
         screens = {path: entries[path] for path, yx in self._screens.items() if _shapes(entries.get(path)) == yx}
         if screens:
             mask = {key: part for key, part in mask.items() if (key,) not in screens}
@@ -102,7 +107,8 @@ class MaskReader:
                 )
             return found
         pairs = zip(tree.flatten_with_path(self._counts), found.leaves, strict=True)
-        return Positions([screens.get(part[0], self._stored(*part, rows)) for part, rows in pairs], False)
+        leaves = [screens.get(path, self._stored(path, counts, rows)) for (path, counts), rows in pairs]
+        return Positions(leaves, False)
 
     def _stored(self, path: spaces.Path, counts: np.ndarray, rows: np.ndarray | None) -> np.ndarray:
         exists = action_masks.exists(counts)

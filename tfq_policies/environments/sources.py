@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import gymnasium
 from gymnasium.vector import SyncVectorEnv, VectorEnv
@@ -19,7 +19,8 @@ from tfq_policies.errors import ConfigError, EnvironmentFault
 
 __all__ = ["FIRST", "IDLE", "LAST", "MID", "EnvBatch", "Source", "can_copy", "open_batch"]
 
-Instance = gymnasium.Env | VectorEnv | PyEnvironment | TFEnvironment
+# `isinstance` does not take what a `type` statement makes.
+Instance: TypeAlias = gymnasium.Env | VectorEnv | PyEnvironment | TFEnvironment  # noqa: UP040
 type Source = str | Instance | TensorEnvironment | Callable[[], Any]
 """An id, an environment, or a function that makes either."""
 

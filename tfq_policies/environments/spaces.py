@@ -60,7 +60,7 @@ def leaf_spec(shape: Sequence[int], dtype: Any, bounds: tuple[Any, Any] | None, 
         low = np.broadcast_to(low, np.shape(high))
     if dtype == np.uint8 and len(shape) and np.all(high == 255):
         # Under NumPy 2, it overflows on a scalar 255.
-        high = [255]
+        high = np.array([255])
     return tensor_spec.from_spec(array_spec.BoundedArraySpec(shape, dtype, low, high, name))
 
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -53,7 +54,7 @@ class Report(msgspec.Struct, frozen=True, omit_defaults=True):  # type: ignore[c
 
 def flattened(report: Report) -> dict[str, float]:
     """Returns the numbers of a row by their keys in the file, with those of a table as `table/key`."""
-    numbers = {}
+    numbers: dict[str, Any] = {}
     for key, value in msgspec.to_builtins(report).items():
         numbers |= {f"{key}/{name}": part for name, part in value.items()} if isinstance(value, dict) else {key: value}
     return {key: number for key, number in numbers.items() if number is not None}

@@ -14,7 +14,7 @@ from tfq_policies.xla.table import Table
 PATTERN = "frames.*.zst"
 
 _BYTES_AT_ONCE = 2**23
-_OPTIONS = {zstd.CompressionParameter.compression_level: 1, zstd.CompressionParameter.checksum_flag: 1}
+_OPTIONS: dict[int, int] = {zstd.CompressionParameter.compression_level: 1, zstd.CompressionParameter.checksum_flag: 1}
 
 
 def tables_in(state: tf.train.Checkpoint) -> list[Table]:

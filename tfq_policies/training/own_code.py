@@ -19,7 +19,7 @@ def imported(config: Config, key: str) -> Any:
         raise ConfigError(f"Cannot import the {key} {named!r}: {error}. Write it as module:name.") from error
 
 
-def instance[Part](config: Config, key: str, kind: type[Part]) -> Part:
+def instance(config: Config, key: str, kind: type) -> Any:
     """Returns a setting's object, which must be a `kind`. A class is instantiated without arguments."""
     with blaming(config, key):
         part = imported(config, key)

@@ -1,6 +1,7 @@
 """Lets any policy choose the actions of `EnvBatch`."""
 
 from collections.abc import Callable, Mapping
+from typing import TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -16,7 +17,8 @@ from tfq_policies.errors import SpecError
 from tfq_policies.export.litert import LiteRtPolicy
 from tfq_policies.policies.compiled import CompiledPolicy
 
-Policy = tf_policy.TFPolicy | py_policy.PyPolicy | LiteRtPolicy
+# `isinstance` does not take what a `type` statement makes.
+Policy: TypeAlias = tf_policy.TFPolicy | py_policy.PyPolicy | LiteRtPolicy  # noqa: UP040
 
 
 def takes_batches(policy: Policy) -> bool:

@@ -125,7 +125,8 @@ class Updater(tf.Module):
         _, is_finite, totals = tf.while_loop(
             lambda done, ok, _: (done < self.block) & ok, step, start, parallel_iterations=1
         )
-        return self.count(is_finite, *tf.unstack(totals), updates=self.block)
+        loss, td_error, gradient_norm = tf.unstack(totals)
+        return self.count(is_finite, loss, td_error, gradient_norm, self.block)
 
     def sample(self, rows: int) -> tuple[Trajectory, Nest]:
         """Returns the windows of the next update, as the agent learns from them, and the replay's info."""

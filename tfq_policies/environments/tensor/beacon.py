@@ -90,7 +90,7 @@ class Beacon(TensorEnvironment):
         is_selected = features["selected_units"] > 0
         goal = tf.where(is_selected, BEACON, OWN)[:, None, None]
         is_goal = tf.equal(tf.cast(features["screen"]["owner"], tf.int32), goal)
-        place = tf.argmax(tf.cast(specs.reshape_inner(is_goal, 1, [self._sides.prod()]), tf.int32), axis=1)
+        place = tf.argmax(tf.cast(specs.reshape_inner(is_goal, 1, [int(self._sides.prod())]), tf.int32), axis=1)
         return {
             FUNCTION: tf.where(is_selected, MOVE, SELECT),
             "screen": self.function_table.to_argument("screen", place),
