@@ -31,7 +31,7 @@ Clock = Callable[[], tf.Tensor]
 """Returns the number of environment steps so far."""
 
 _LATE_LEARNING_RATE = 0.05
-_TOLERANCE = 0.1
+_TOLERANCE = 0.3
 
 
 def replay(config: Config, data_spec: Trajectory, num_envs: int, window: int) -> FrameBuffer:
@@ -105,11 +105,13 @@ def _rates(config: Config, stored: Config, clock: Clock) -> Rates:
     )
 
 
-def _terms(config: Config, clock: Clock, units: Normalizer, penalty: Penalty | None) -> Terms:
+def _terms(config: Config, stored: Config, clock: Clock, units: Normalizer, penalty: Penalty | None) -> Terms:
     if (td_lambda := config.td_lambda) == "off":
         return Terms(penalty=penalty)
-    # It falls to 0, so that what is learnt in the end is the value of the greedy policy.
-    tolerance = _TOLERANCE if config.normalize_rewards and config.td_lambda and not penalty else 0.0
+    # It falls to 0, so that what is learnt in the end is the value of the greedy policy. It is for data that is
+    # mostly greedy, as that of a log, of a game or of a user's own epsilon need not be.
+    is_greedy = stored.epsilon == "auto" and not penalty
+    tolerance = _TOLERANCE if config.normalize_rewards and config.td_lambda and is_greedy else 0.0
     return Terms(
         lambda: schedules.at(td_lambda, clock()),
         lambda: schedules.linear(tolerance, 0.0, config.steps, clock()),
@@ -148,7 +150,12 @@ def learner(
         inputs = model.preprocessing(config, observation_spec)
         units = model.normalizer(config, inputs, is_exploring=penalty is None)
         built = model.agent(
-            config, inputs, units.output_spec, action_spec, rates.learning_rate, _terms(config, clock, units, penalty)
+            config,
+            inputs,
+            units.output_spec,
+            action_spec,
+            rates.learning_rate,
+            _terms(config, stored, clock, units, penalty),
         )
     window = built.train_sequence_length or config.sequence_length + 1
     frames = replay(config, frame_spec(inputs, built.policy), num_envs, window)

@@ -93,6 +93,6 @@ def with_schedules(config: Config) -> Config:
         novelty=(0.1, 0.0, steps // 2) if may_be_sparse else 0.0,
         impatience=(0.06, 0.0, steps * 3 // 4) if may_be_sparse else 0.0,
         # Long returns spread news quickly, and short ones have less noise.
-        td_lambda=(0.9, 0.5, steps),
+        td_lambda=(0.9, 0.7, steps),
         priority_beta=(0.4, 1.0, steps),
     )
