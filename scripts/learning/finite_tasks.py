@@ -14,7 +14,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from scipy import sparse, stats
 
-Outcome = tuple[float, Hashable | None, float]
+type Outcome = tuple[float, Hashable | None, float]
 """A probability, the next state or None at a termination, and the reward."""
 
 

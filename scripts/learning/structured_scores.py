@@ -119,18 +119,18 @@ def main() -> None:
     arguments = parser.parse_args()
     print("| Task | Seed | Steps | Return | Scripted | Random | Seconds | CPU seconds |\n" + "|---" * 8 + "|")
     for name in arguments.tasks:
-        env, policy_runner = TASKS[name].make(), ""
+        env, baselines = TASKS[name].make(), ""
         for seed in arguments.seeds:
             wall, cpu = time.perf_counter(), time.process_time()
             result = tfq.train(env, TASKS[name].config, seed=seed)
             times = f"{time.perf_counter() - wall:.0f} | {time.process_time() - cpu:.0f}"
-            if not policy_runner:
+            if not baselines:
                 scripted = f"{score(Scripted(env), env):.2f}" if hasattr(env, "scripted_action") else ""
-                policy_runner = f"{scripted} | {score(tfq.EpsilonGreedyPolicy(result.policy, 1.0), env):.2f}"
+                baselines = f"{scripted} | {score(tfq.EpsilonGreedyPolicy(result.policy, 1.0), env):.2f}"
                 if name == "beacon" and arguments.picture:
                     draw_maps(result.policy, arguments.picture)
             own = score(result.policy, env)
-            print(f"| {name} | {seed} | {result.steps:,} | {own:.2f} | {policy_runner} | {times} |", flush=True)
+            print(f"| {name} | {seed} | {result.steps:,} | {own:.2f} | {baselines} | {times} |", flush=True)
 
 
 if __name__ == "__main__":

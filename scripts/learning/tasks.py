@@ -12,7 +12,7 @@ from gymnasium import wrappers
 from scripts.learning import finite_tasks
 from scripts.learning.finite_tasks import FiniteEnv, FiniteTask, ToyText, built
 
-Act = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
+type Act = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
 """Maps a batch of observations, and their masks if any, to actions."""
 
 _EPISODE_SEEDS = 1_000_000

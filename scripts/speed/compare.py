@@ -3,7 +3,7 @@
     pip install '.[benchmark]'
     python -m scripts.speed.compare [ROW]...
 
-Run it on Linux, under Python 3.11, on an otherwise idle machine. The peers are installed into an environment of
+Run it on Linux, on an otherwise idle machine. The peers are installed into an environment of
 their own; point pip at a CPU build of PyTorch to save a large download. The first pass tries each peer's thread
 settings, and later passes use its best. Rows that are not named keep their stored results.
 """
