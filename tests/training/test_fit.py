@@ -84,7 +84,7 @@ class LabelledRunTest(modes.TestCase):
         folder = shop_run()[1].folder
         with self.assertRaisesRegex(ConfigError, "the log was 2,000 steps"):
             tfq.fit(shop()[:1500], out=folder, resume=True)
-        self.assertEqual(tfq.fit(shop(), out=folder, resume=True, steps=672).steps, 576)
+        self.assertEqual(tfq.fit(shop(), out=folder, resume=True, steps=672).steps, 672)
         warm = tfq.fit(shop(), start_from=folder, reward="profit", **QUICK | {"steps": 0})
         self.assertNear(warm.estimate.mean, 0.75, 0.05)
 

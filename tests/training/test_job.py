@@ -34,7 +34,7 @@ class JobTest(runs.RunTest):
         self.assertEqual({(row["return"], row["episode_length"]) for row in rows}, {(7, 7)})
         self.assertEqual([row["steps"] for row in rows if row.get("eval_return") == 7], [60, 120, 130])
         self.assertEqual((result.steps, result.best_return, result.best_steps), (130, 7, 130))
-        self.assertEqual(sum(np.size(weight) for weight in result.policy.variables()), (2 + 1) * 4 + (4 + 1) * 2)
+        self.assertEqual(sum(map(np.size, result.policy.trainable_variables)), (2 + 1) * 4 + (4 + 1) * 2)
 
         (events,) = (self.out / "tensorboard").iterdir()
         logged = tf.compat.v1.train.summary_iterator(str(events))

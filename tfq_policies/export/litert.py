@@ -12,6 +12,7 @@ from tfq_policies.errors import RunFolderError, TfqError
 from tfq_policies.export.interface import Interface, reading
 from tfq_policies.export.serving import ServedPolicy
 
+FILE_IDENTIFIER = b"TFL3"
 METADATA_NAME = "tfq_policies"
 _FIRST = 0
 
@@ -26,7 +27,7 @@ class PolicyStep(NamedTuple):
 
 def is_litert(contents: bytes) -> bool:
     """Says whether a file that begins with `contents` is a LiteRT model."""
-    return contents[4:8] == b"TFL3"
+    return contents[4:8] == FILE_IDENTIFIER
 
 
 class LiteRtPolicy(ServedPolicy):

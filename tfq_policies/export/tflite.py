@@ -4,13 +4,15 @@ import os
 import re
 from pathlib import Path
 
+import flatbuffers
+import numpy as np
 import tensorflow as tf
 from tensorflow.lite.python import convert, schema_py_generated
 from tensorflow.lite.tools import flatbuffer_utils
 
 from tfq_policies.errors import SpecError
 from tfq_policies.export import destination, saved_model
-from tfq_policies.export.litert import METADATA_NAME, is_litert
+from tfq_policies.export.litert import FILE_IDENTIFIER, METADATA_NAME, is_litert
 from tfq_policies.export.manifest import Manifest
 from tfq_policies.system import atomic
 
@@ -47,6 +49,14 @@ def renew(saved_model_path: Path, path: Path) -> None:
         export_tflite(saved_model_path, path)
 
 
+class _AligningBuilder(flatbuffers.Builder):
+    """Aligns each array as the converter does. LiteRT would otherwise copy it, and warn."""
+
+    def CreateNumpyVector(self, x: np.ndarray) -> int:
+        self.Prep(16, x.nbytes)
+        return super().CreateNumpyVector(x)
+
+
 def _with_manifest(flatbuffer: bytes, description: Manifest) -> bytes:
     model = flatbuffer_utils.convert_bytearray_to_object(bytearray(flatbuffer))
     buffer, entry = schema_py_generated.BufferT(), schema_py_generated.MetadataT()
@@ -54,4 +64,6 @@ def _with_manifest(flatbuffer: bytes, description: Manifest) -> bytes:
     entry.name, entry.buffer = METADATA_NAME, len(model.buffers)
     model.buffers.append(buffer)
     model.metadata = [*(model.metadata or []), entry]
-    return flatbuffer_utils.convert_object_to_bytearray(model)
+    builder = _AligningBuilder()
+    builder.Finish(model.Pack(builder), file_identifier=FILE_IDENTIFIER)
+    return bytes(builder.Output())
