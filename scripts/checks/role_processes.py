@@ -103,7 +103,9 @@ class Stage:
 
     def evaluate(self, episodes: int = 100) -> dict:
         """Plays episodes that training has not seen, with the run's export."""
-        command = self.start("evaluate", self.run, "--set=wrappers=[]", "--json", "--seed", 12_345, "--episodes", episodes)
+        command = self.start(
+            "evaluate", self.run, "--set=wrappers=[]", "--json", "--seed", 12_345, "--episodes", episodes
+        )
         self.finish(command)
         return json.loads(command.line_with('"mean"'))
 

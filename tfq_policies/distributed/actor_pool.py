@@ -33,6 +33,7 @@ _SECONDS_BETWEEN_NOTICES = 60
 def _on_loopback() -> Iterator[None]:
     """Has a new Ray listen on loopback alone, reach out to nothing, and import what this process can."""
     variables = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+    variables["RAY_worker_niceness"] = "0"  # Or an actor that wakes would wait for the learner's time slice to end.
     with (
         mock.patch.dict(os.environ, variables, PYTHONPATH=os.pathsep.join(map(os.path.abspath, sys.path))),
         # Ray has read these from the environment already. Under `uv run`, it would copy the project for each actor.
@@ -123,7 +124,7 @@ class ActorPool:
 
     def close(self) -> None:
         """Ends the actors, after a moment in which they can close their environments."""
-        closing = [process.__ray_terminate__.remote() for process in self._processes]
+        closing = [process.__ray_terminate__.options(max_task_retries=0).remote() for process in self._processes]
         ray.wait(closing, num_returns=len(closing), timeout=5)
         for process in self._processes:
             ray.kill(process)

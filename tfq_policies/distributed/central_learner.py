@@ -114,9 +114,10 @@ class ActorTask(EnvTask):
     ) -> None:
         parts.require_copies(env)
         self._env, self._stack, self._actors, self._address, self._on_notice = env, stack, actors, address, on_notice
-        # Left to "auto", the actors share the environments that one process would have.
+        # Left to "auto", the actors share the environments that one process would have. Each has two or more, since
+        # a call to the network costs as much for one.
         alone = defaults.before_opening(game_defaults.for_id(config, env) if isinstance(env, str) else config, env)
-        config = defaults.filled(config, num_envs=math.ceil(alone.num_envs / actors))
+        config = defaults.filled(config, num_envs=max(math.ceil(alone.num_envs / actors), min(alone.num_envs, 2)))
         super().__init__(env, config, stack, lambda *_: self._start_actors())
         self.description["the number of actors"] = str(actors)
 
