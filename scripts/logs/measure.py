@@ -30,12 +30,13 @@ def ours(task, arrays, scratch):
 
 
 def estimates(task, arrays):
-    """Returns the true and estimated scores of the optimum, the rule and random actions, and if each is covered."""
+    """Returns the true score, estimate, interval and coverage of the optimum, the rule and random actions."""
     critic, draws = FittedQ(read_log(arrays)), np.random.default_rng(1).random((len(arrays["states"]), 1))
     row = {}
     for name, policy in (("optimum", task.optimal), ("rule", task.logged_policy("narrow")), ("random", task.random)):
         result = critic.estimate((policy[arrays["states"]].cumsum(axis=1) > draws).argmax(axis=1))
-        row[name] = [round(task.score(each), 3) for each in (task.value(policy), result.mean)] + [result.is_covered]
+        row[name] = [round(task.score(each), 3) for each in (task.value(policy), result.mean, result.low, result.high)]
+        row[name].append(result.is_covered)
     return row
 
 

@@ -42,6 +42,13 @@ class FittedQTest(modes.TestCase):
         self.assertIn("leaves what the logs cover", other.summary())
         self.assertBetween(task.value(task.optimal), other.low, other.high)
 
+    def test_an_estimate_that_rests_on_a_few_episodes_is_flagged(self):
+        task = TASKS["crossing"]()
+        arrays, rule = task.log("good"), task.logged_policy("narrow")
+        result = FittedQ(read_log(arrays)).estimate(rule.argmax(1)[arrays["states"]])
+        self.assertFalse(result.is_covered)
+        self.assertBetween(task.value(rule), result.low, result.high)
+
     @parameterized.product(length=(1, 8), sees_time=(False, True), terminates=(False, True))
     def test_a_time_limit_counts_once_however_it_is_logged(self, length, sees_time, terminates):
         log = walk(length, sees_time, terminates)

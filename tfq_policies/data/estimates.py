@@ -2,7 +2,7 @@
 
 import dataclasses
 
-_MOST_UNCOVERED = 0.1
+MOST_UNCOVERED = 0.1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Estimate:
     @property
     def is_covered(self) -> bool:
         """Whether the policy stays where the logs can speak for it."""
-        return self.uncovered <= _MOST_UNCOVERED
+        return self.uncovered <= MOST_UNCOVERED
 
     def summary(self) -> str:
         """Returns the estimate in words, with a warning if the logs do not cover the policy."""

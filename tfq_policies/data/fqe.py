@@ -10,7 +10,7 @@ import numpy as np
 import tree
 
 from tfq_policies.data import similarity
-from tfq_policies.data.estimates import Estimate
+from tfq_policies.data.estimates import MOST_UNCOVERED, Estimate
 from tfq_policies.data.log import Arrays, Log, flat_rows
 
 MOST_FRAMES = 100_000
@@ -25,6 +25,7 @@ _TINY_RIDGE, _LARGEST_TRUSTED_RIDGE = 1e-5, 1.0
 # An action is covered where the logs take it at least this share as often as uniform choice would.
 _LEAST_COVERAGE = 0.03
 _MOST_PRIOR_VARIANCE = 0.1
+_FEWEST_EPISODES = 30
 _Z_95 = 1.96
 
 
@@ -128,18 +129,29 @@ class FittedQ:
         following = np.where(self._goes_on, np.roll(features @ values, -1), 0)
         errors = np.where(self._is_known, log.rewards + following - q_values[frames, self._action], 0)
         weights = features @ np.einsum("ajk,ak->ja", fit.inverses, self._totals(visits, chosen))
-        noise = weights[frames, self._action] * errors
+        weights = weights[frames, self._action]
+        noise = weights * errors
         variance = np.square(noise).sum() + q_values[frames, chosen][log.is_first].var() / log.is_first.sum()
         mean = visits @ rewards + (0 if held_out is None else _disappointment(noise[held_out]) / held_out.mean())
 
         is_uncovered = self._is_rare(chosen) | self._is_unseen(chosen) | (ridge > _LARGEST_TRUSTED_RIDGE)
+        is_uncovered |= held_out is None and self._rests_on_little(weights, visits.sum())
         uncovered_steps = max(visits @ is_uncovered, 0)
         margin = _Z_95 * np.sqrt(variance) + uncovered_steps * np.ptp(np.append(log.rewards, 0))
         uncovered = 1 - (1 - min(uncovered_steps / max(visits.sum(), 1), 1)) ** max(visits.sum(), 1)
         agreement = (chosen == self._action)[log.is_step].mean()
         possible = self.horizon * np.array([min(log.rewards.min(), 0), max(log.rewards.max(), 0)])
+        if held_out is None and uncovered > MOST_UNCOVERED:
+            # One step into the unknown can decide the rest of its episode.
+            margin = max(margin, uncovered * np.ptp(possible))
         mean, low, high = np.clip([mean, mean - margin, mean + margin], *possible).tolist()
         return Estimate(mean, low, high, float(log.returns.mean()), float(uncovered), float(agreement), self.horizon)
+
+    def _rests_on_little(self, weights: np.ndarray, episode_length: float) -> bool:
+        """Says whether the weights of the logged steps amount to only a few episodes, of the many that there are."""
+        weights = weights[self.log.is_step]
+        least = min(_FEWEST_EPISODES, len(self.log.starts) / 20)
+        return bool(weights.sum() ** 2 < least * episode_length * np.square(weights).sum())
 
     def _numbers(self, actions: Arrays) -> np.ndarray:
         """Returns the place of each action among those that were logged."""
