@@ -25,7 +25,7 @@ _TINY_RIDGE, _LARGEST_TRUSTED_RIDGE = 1e-5, 1.0
 # An action is covered where the logs take it at least this share as often as uniform choice would.
 _LEAST_COVERAGE = 0.03
 _MOST_PRIOR_VARIANCE = 0.1
-_FEWEST_EPISODES = 30
+_FEWEST_EPISODES = 15
 _Z_95 = 1.96
 
 

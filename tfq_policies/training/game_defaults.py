@@ -77,6 +77,8 @@ def _with_learning(config: Config, traits: Traits) -> Config:
     elif traits.complexity < _SMALL:
         # A minimax value does not depend on how the games are played, and an opponent may lead anywhere.
         epsilon = (1.0, 0.6, steps // 10)
+        # Moves are so often random that a trace would add little but noise to the last, exact values.
+        config = filled(config, td_lambda=(0.7, 0.0, steps))
     else:
         epsilon = (1.0, min(_RANDOM_MOVES_IN_A_LARGE_GAME / traits.length, 0.3), steps // 20)
     period = int(np.clip(2 ** (steps // 200).bit_length(), 32, 1024))
