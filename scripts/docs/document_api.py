@@ -16,7 +16,7 @@ PAGE = Path(__file__).parents[2] / "docs/api.md"
 SECTIONS = {
     "Jobs": ("training", "runs", "data", "environments", "export", "errors"),
     "Agents and replay": ("agents", "replay"),
-    "Policies": ("policies",),
+    "Policies": ("policies", "exploration"),
     "Networks and heads": ("networks", "core"),
     "Action values": ("action_values",),
     "Distributions": ("distributions",),
