@@ -1,4 +1,4 @@
-"""Trains each task through the command line, and writes the table and the learning curves of docs/scores.md.
+"""Trains each task through the command line, prints a table of the scores, and draws the curves in --out.
 
     pip install '.[benchmark]'
     python -m scripts.learning.scores [TASK]...
@@ -9,7 +9,6 @@ A finished run in --out is kept, so delete it to train again.
 import argparse
 import json
 import os
-import re
 import statistics
 import subprocess
 import sys
@@ -22,7 +21,6 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 ROOT = Path(__file__).resolve().parents[2]
-DOCS = ROOT / "docs"
 EPISODES = 100
 # Episodes that no run has trained on, nor used to choose its best policy.
 FRESH_SEED = 1_000_000
@@ -131,11 +129,7 @@ def main() -> None:
     table = "\n".join([header, *(table_row(name, runs) for name, runs in results.items())])
     print(table)
     if not options.tasks:
-        page = DOCS / "scores.md"
-        page.write_text(
-            re.sub(r"\| Task \| Steps \|.*?\n\n", f"{table}\n\n", page.read_text(), count=1, flags=re.DOTALL)
-        )
-        draw({name: runs for name, runs in results.items() if TASKS[name].goal}, DOCS / "scores.png")
+        draw({name: runs for name, runs in results.items() if TASKS[name].goal}, options.out / "scores.png")
 
 
 if __name__ == "__main__":
