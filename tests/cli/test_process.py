@@ -44,5 +44,6 @@ class ProcessTest(runs.RunTest):
                 process.kill()
         self.assertEqual((process.returncode, err), (128 + signal.SIGTERM, ""))
         (steps,) = runs.checkpoint_steps(self.out)
-        self.assertRegex(out, f"\nNetwork: .*\nStopped by SIGTERM.\nThe newest checkpoint is at {steps:,} steps.*\n$")
+        opening = "^Training .*\nInputs: .*\nActions: .*\nNetwork: .*\n"
+        self.assertRegex(out, f"{opening}Stopped by SIGTERM.\nThe newest checkpoint is at {steps:,} steps.*\n$")
         self.assertTrue((self.out / "policy/saved_model.pb").exists())
