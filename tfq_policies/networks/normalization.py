@@ -17,6 +17,7 @@ _LARGE_IMAGE = 4_000  # Numbers in a leaf.
 # Rewards are sparse until this share of the steps brings a reward or an ending that tells one policy from another.
 _EVENTFUL_ENOUGH = 0.008
 _SHIFT, _SCALE, _SPARSITY, _FEATURES = range(4)
+_LARGEST_REWARD = 1  # Its place in the statistics.
 
 
 class _Leaf:
@@ -91,7 +92,7 @@ class Normalizer(tf.Module):
         """Returns the standardised return of earning the largest reward so far on every step."""
         if self._gamma is None or self._gamma == 1:
             return math.inf
-        largest = tf.cast(self._statistics[1], tf.float32)
+        largest = tf.cast(self._statistics[_LARGEST_REWARD], tf.float32)
         # Before the first reward there is no bound, and a bonus for novelty must count.
         return tf.where(largest > 0, (largest / (1 - self._gamma) - self._applied[_SHIFT]) / self.scale, math.inf)
 
