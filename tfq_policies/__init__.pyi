@@ -37,6 +37,7 @@ from .networks.heads import ScalarHead as ScalarHead
 from .networks.mixed_layout import MixedQValues as MixedQValues
 from .networks.mixed_q_network import MixedQNetwork as MixedQNetwork
 from .networks.multi_action_actor import MultiActionActorNetwork as MultiActionActorNetwork
+from .networks.preprocessing import MoverFirst as MoverFirst
 from .networks.preprocessing import Rescale as Rescale
 from .networks.q_network import QNetwork as QNetwork
 from .policies.bandit import BoltzmannRewardPredictionPolicy as BoltzmannRewardPredictionPolicy

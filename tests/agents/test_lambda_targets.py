@@ -53,6 +53,17 @@ class LambdaTargetTest(modes.TestCase):
         self.assertAllClose(found, [7, ONE_STEP])
 
     @modes.all_modes
+    def test_a_worse_action_loses_a_share_of_its_shortfall(self, mode):
+        agent = echo_agent(n_step_update=2, td_terms=Terms(lambda: 0.0, action_gap=lambda: 0.5))
+
+        def target(values, action):
+            steps = window([[0, 0], values, [10, 0]], [1, 2], actions=[0, action])
+            return mode(lambda: agent.td_loss().targeted(steps, 2, 2, tf.zeros([2], tf.int64)).target.rewards[0, 1])()
+
+        found = [target([5, 4.8], 0), target([5, 4.8], 1), target([5, 3], 1)]
+        self.assertAllClose(found, [11, 11 - 0.5 * 0.2, 11 - 0.5 * 0.3])
+
+    @modes.all_modes
     def test_a_distribution_gets_returns_of_random_length(self, mode):
         agent = echo_agent((1, 2), head=tfq.QuantileHead(1), n_step_update=2, td_terms=Terms(lambda: 0.75))
         values = [[row] for row in VALUES]

@@ -25,3 +25,7 @@ class SequencesTest(modes.TestCase):
         for place in range(3):
             counts = np.bincount(times[valid[:, place], place], minlength=9)
             self.assertAllClose(counts, 1_000 * np.isin(range(9), [2, 4, 6, 7]), rtol=0.1)
+
+        # At a recency of 2, half of the runs start in the newest quarter of the 7 + 1 places.
+        runs = mode(lambda seed: sequences.sample(frames, 9_000, 2, seed, 2.0))(tf.constant([0, 1], tf.int64))
+        self.assertNear(np.mean(runs.observation[:, 0] >= 7), 0.5, 0.02)

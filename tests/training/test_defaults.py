@@ -8,7 +8,7 @@ import tensorflow as tf
 from absl.testing import parameterized
 from gymnasium.spaces import Box, Discrete
 from tf_agents.specs import BoundedTensorSpec
-from tf_agents.trajectories import time_step, trajectory
+from tf_agents.trajectories import time_step
 
 import tfq_policies as tfq
 from tests import modes
@@ -99,17 +99,6 @@ class DefaultsTest(modes.TestCase):
         policy = tfq.train(task, SMALL, steps=3_000).policy
         expected = [[[1, 0, 0], [0, 1, 0]], [[0, 1, 0], [0, 0, 1]]]
         self.assertAllClose(q_values(policy, [[0, 1e9], [1, 1e9]]), expected, atol=0.15)
-
-    def test_only_a_free_step_is_discounted_more_and_only_at_first(self):
-        def discounts(clock):
-            learner = builders.learner(SMALL.replace(steps=1_000, novelty=0), *SPECS, 1)
-            learner.counters.add(steps=clock)
-            rewards = tf.one_hot([[0, 1]] + [[1, 1]] * 999, 1)[..., 0]
-            windows = trajectory.mid(tf.zeros([1_000, 2, 3]), tf.zeros([1_000, 2], tf.int32), (), rewards, rewards**0)
-            return learner.updater._prepared(windows).discount[0]
-
-        self.assertAllClose(discounts(0), [1, 0.94])
-        self.assertAllClose(discounts(750), [1, 1])
 
     def test_sizes_follow_the_run_and_what_the_user_has_set(self):
         def resolved(**settings):

@@ -86,3 +86,17 @@ class MatmulTest(modes.TestCase):
                 return tf.matmul(*inputs)
 
         self.assertAllEqual(rewritten(lifted)(), np.full([3, 3], 2))
+
+    def test_a_one_hot_side_is_read_by_index(self):
+        rng, index = np.random.default_rng(0), np.array([3, 99, 3, -1, 100, 0])
+        kernel, upstream = rng.normal(size=[100, 8]).astype(np.float32), rng.normal(size=[6, 8]).astype(np.float32)
+
+        def function(index, kernel):
+            return with_gradients(tf.matmul, upstream)(tf.reshape(tf.one_hot(index[:, None], 100), [6, 100]), kernel)
+
+        concrete = rewritten(function, index, kernel)
+        result, _, gradient = concrete(index, kernel)
+        hot = index[:, None] == np.arange(100)
+        self.assertAllClose(result, hot @ kernel)
+        self.assertAllClose(gradient, hot.T @ upstream)
+        self.assertContainsSubset({"GatherV2", "UnsortedSegmentSum"}, op_types(concrete))

@@ -16,6 +16,8 @@ from tfq_policies.networks.heads import ElementLoss, ScalarHead, Target
 from tfq_policies.networks.q_function import QFunction
 from tfq_policies.xla.compilation import barrier
 
+_WIDEST_GAP = 0.3  # In standardised returns. An action that is worse than this needs no help to look so.
+
 
 class TdErrors(NamedTuple):
     """Each is `[B]`, or `[B, T - 1]` for a recurrent network, and 0 where a frame starts no transition."""
@@ -64,6 +66,8 @@ class Terms:
         tolerance: Gives the difference in value within which the next action counts as greedy, for a scalar head.
             Of two actions that seem about as good, the larger value is mostly error, which a max would add up.
         ceiling: Gives the most that a return can be, at which a scalar head's lambda-return is clipped.
+        action_gap: Gives the share of an action's shortfall from the best that is taken off such a return, which is
+            advantage learning (Bellemare et al., 2016). Small differences then outgrow the network's errors.
         penalty: Maps the online action value and the stored actions to an addition to each transition's loss.
         additive: Whether the branches of an action are fitted to the target together, by their mean, or each alone.
     """
@@ -71,6 +75,7 @@ class Terms:
     td_lambda: Callable[[], tf.Tensor | float] | None = None
     tolerance: Callable[[], tf.Tensor | float] = lambda: 0.0
     ceiling: Callable[[], tf.Tensor | float] = lambda: math.inf
+    action_gap: Callable[[], tf.Tensor | float] | None = None
     penalty: Penalty | None = None
     additive: bool = False
 
@@ -176,6 +181,10 @@ class TdLoss(NamedTuple):
         next_value = best + tf.where(trust > 0, trust * (after.taken - best), 0)
         traces = tf.where(tf.roll(valid, -1, axis=1), tf.cast(decay, trust.dtype) * trust, 0)
         returns = lambda_returns(step.rewards, step.discounts, next_value, traces)
+        if self.terms.action_gap:
+            # The network has not seen a window's first frame, so that one keeps its plain return.
+            shortfall = tf.pad(tf.where(best > after.taken, best - after.taken, 0)[:, :-1], [[0, 0], [1, 0]])
+            returns -= tf.cast(self.terms.action_gap(), returns.dtype) * tf.minimum(shortfall, _WIDEST_GAP)
         ceiling = tf.cast(self.terms.ceiling(), returns.dtype)
         returns = tf.where(tf.math.is_finite(returns) & (returns > ceiling), ceiling, returns)
         return step._replace(rewards=tf.stop_gradient(returns), discounts=tf.zeros_like(returns)), valid

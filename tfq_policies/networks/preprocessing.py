@@ -1,5 +1,6 @@
 """What happens to an observation before the network: the user's own function, then frame stacking."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,23 @@ class Rescale:
 
     def __call__(self, features: tf.Tensor) -> tf.Tensor:
         return (tf.cast(features, tf.float32) - self._middle) * self._scale
+
+
+class MoverFirst:
+    """A preprocessor that shows a board as its mover sees it, so that one network need not learn the game twice.
+
+    Each of two seats in turn adds a piece to its plane along `axis`. The `planes` change places when the second is to
+    move, which is when the first has more pieces.
+    """
+
+    def __init__(self, axis: int, planes: Sequence[int]) -> None:
+        self._axis, self._planes = axis + 1, planes
+
+    def __call__(self, boards: tf.Tensor) -> tf.Tensor:
+        planes, (first, second) = tf.unstack(boards, axis=self._axis), self._planes
+        lead = tf.reduce_sum(tf.cast(planes[first], tf.float32) - tf.cast(planes[second], tf.float32), [1, 2])
+        planes[first], planes[second] = planes[second], planes[first]
+        return specs.where_rows(lead > 0, tf.stack(planes, self._axis), boards)
 
 
 class _Specs:

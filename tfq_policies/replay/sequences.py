@@ -8,8 +8,12 @@ from tfq_policies.replay.frames import Frames
 from tfq_policies.xla.compilation import barrier
 
 
-def sample(frames: Frames, count: int, transitions: int, seed: tf.Tensor) -> Trajectory:
+def sample(
+    frames: Frames, count: int, transitions: int, seed: tf.Tensor, recency: tf.Tensor | float = 1.0
+) -> Trajectory:
     """Returns `[count, transitions + 1]` frames. At each place but the last, every stored frame is as likely.
+
+    With a `recency` above 1, a run's age is a uniform share of the oldest, raised to that power.
 
     A frame that starts no transition is marked `LAST`: one that ends an episode, one whose next observation
     is missing, and the padding where a run reaches past either end of what is stored.
@@ -18,7 +22,9 @@ def sample(frames: Frames, count: int, transitions: int, seed: tf.Tensor) -> Tra
     end = tf.gather(frames.cursors.frames, barrier(env_index))
     oldest = frames.oldest(end)
     choices = end - oldest + transitions - 1
-    start = end - 1 - tf.cast(barrier(randomness.integers([count, 1], randomness.fold(seed, 1), choices)), tf.int64)
+    drawn = tf.cast(randomness.integers([count, 1], randomness.fold(seed, 1), choices), tf.float64) + 0.5
+    age = drawn * (drawn / tf.cast(choices, tf.float64)) ** (tf.cast(recency, tf.float64) - 1)
+    start = end - 1 - barrier(tf.cast(age, tf.int64))
     times = start + tf.range(transitions + 1, dtype=tf.int64)
     is_stored = (times >= oldest) & (times < end)
     run = frames.read(env_index, tf.maximum(tf.minimum(times, end - 1), oldest))

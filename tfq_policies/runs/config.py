@@ -71,8 +71,8 @@ class Config:
     quantiles: int = setting(16, "The number of quantiles of QR-DQN and IQN.", 1, 1024)
 
     gamma: float = setting(0.99, "The discount.", 0, 1)
-    impatience: Schedule = setting(
-        "auto", "The share taken off the discount of a step with no reward, while rewards are sparse; a schedule.", 0, 1
+    action_gap: Schedule = setting(
+        "auto", "The share of an action's shortfall from the best that is taken off its target; a schedule.", 0, 1
     )
     n_step: int = setting("auto", "The most rewards in a return before it bootstraps.", 1, 256)
     td_lambda: Schedule | Literal["off"] = setting(
@@ -103,6 +103,7 @@ class Config:
     novelty: Schedule = setting("auto", "The bonus for a rare state while rewards are sparse; a schedule.", 0)
 
     replay_capacity: int = setting("auto", "Frames in the replay, over all environments.", 2)
+    recency: Schedule = setting("auto", "How much more often new steps are replayed; 1 for no more; a schedule.", 1)
     prioritized: bool = setting(False, "Replay transitions in proportion to their TD error.")
     priority_alpha: float = setting(0.6, "How much priorities count.", 0, 1)
     priority_beta: Schedule = setting("auto", "How much importance weights correct; a schedule.", 0, 1)

@@ -12,7 +12,8 @@ FORMAT_1_BEHAVIOUR = {
     "td_lambda": "off",
     "hold_steps": 1,
     "novelty": 0.0,
-    "impatience": 0.0,
+    "action_gap": 0.0,
+    "recency": 1.0,
 }
 """The values that switch off what format 1 did not have."""
 

@@ -20,7 +20,7 @@ CHANGEABLE = (
     *("eval_max_episode_steps", "eval_env", "eval_env_args", "eval_wrappers"),
     *("gamma", "double", "loss", "learning_rate", "adam_epsilon", "max_gradient_norm", "batch_size"),
     *("updates_per_round", "target_update_tau", "exploration", "epsilon", "temperature", "priority_beta"),
-    *("novelty", "impatience", "td_lambda"),
+    *("novelty", "action_gap", "recency", "td_lambda"),
 )
 """The settings that a resumed run may change. The others give a checkpoint's variables their shapes or meanings."""
 

@@ -101,7 +101,7 @@ def _rates(config: Config, stored: Config, clock: Clock) -> Rates:
         pace=lambda: share() ** 2,
         beta=lambda: schedules.at(config.priority_beta, clock()),
         novelty=(lambda: schedules.at(config.novelty, clock())) if config.novelty else None,
-        impatience=(lambda: schedules.at(config.impatience, clock())) if config.impatience else None,
+        recency=lambda: schedules.at(config.recency, clock()),
     )
 
 
@@ -116,6 +116,7 @@ def _terms(config: Config, stored: Config, clock: Clock, units: Normalizer, pena
         lambda: schedules.at(td_lambda, clock()),
         lambda: schedules.linear(tolerance, 0.0, config.steps, clock()),
         units.ceiling,
+        (lambda: schedules.at(config.action_gap, clock())) if config.action_gap else None,
         penalty,
         additive=True,
     )

@@ -1,6 +1,7 @@
 """Gives a turn-based game the settings that suit it, wherever the user has left one alone."""
 
 import contextlib
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -20,7 +21,7 @@ from tfq_policies.training.defaults import filled
 
 # In `Traits.complexity`, tic-tac-toe has 12, dots and boxes on 2 by 2 has 20, and Connect Four has 41.
 _TINY, _SMALL = 15, 35
-_TINY_STEPS, _SMALL_STEPS, _LARGE_STEPS = 100_000, 400_000, 3_000_000
+_TINY_STEPS, _SMALL_STEPS, _LARGE_STEPS = 100_000, 400_000, 5_000_000
 _BATCH_SIZE = 256
 _RANDOM_MOVES_IN_A_LARGE_GAME = 3
 _BOARD_CONVOLUTIONS = ((64, 4, 1),)
@@ -44,10 +45,15 @@ def for_game(config: Config, batch: GameBatch) -> Config:
             "frame_stack or novelty."
         )
     config = _with_lengths(config, traits)
+    if traits.seat_planes and not (traits.needs_seat or config.preprocessor):
+        axis, *planes = traits.seat_planes
+        config = config.replace(
+            preprocessor="tfq_policies:MoverFirst", preprocessor_args={"axis": axis, "planes": planes}
+        )
     return _with_learning(_with_network(config, traits, batch.observation_spec), traits)
 
 
-def _chosen(config: Config, **values: int) -> Config:
+def _chosen(config: Config, **values: Any) -> Config:
     return config.replace(**{key: value for key, value in values.items() if isinstance(getattr(config, key), Default)})
 
 

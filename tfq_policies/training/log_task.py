@@ -148,7 +148,8 @@ def _with_defaults(config: Config, log_steps: int, streams_shape: tuple[int, ...
         updates_per_round=config.steps_per_round,
         target_update_steps=config.steps_per_round,
         novelty=0.0,
-        impatience=0.0,
+        action_gap=0.0,
+        recency=1.0,
     )
     # The replay holds the whole log, and has room for a window even if that is tiny.
     return config.replace(num_envs=streams_shape[1], replay_capacity=(streams_shape[0] + 300) * streams_shape[1])

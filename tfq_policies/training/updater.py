@@ -19,9 +19,11 @@ from tfq_policies.replay.base import FrameBuffer
 from tfq_policies.replay.prioritized import PrioritizedReplayBuffer
 from tfq_policies.training.counters import Counters
 from tfq_policies.xla import rewriting
-from tfq_policies.xla.loops import repeat, when
+from tfq_policies.xla.loops import in_parts, repeat, when
 
 _SAMPLING_STREAM, _TARGET_STREAM, _NOVELTY_STREAM = 1, 2, 3
+# The activations of thousands of images leave the cache, and then take up to three times as long.
+_SMALL_OBSERVATION, _WINDOWS_IN_THE_CACHE = 64, 16
 
 
 class UpdateSchedule(NamedTuple):
@@ -50,14 +52,14 @@ class Rates:
         pace: From 0 to 1, how fast the normaliser may move. A network whose steps have become small could not follow.
         beta: The exponent of a prioritized replay's importance weights.
         novelty: The weight of the bonus for reaching a rare state, if there is one.
-        impatience: The share that is taken off the discount of a step with no reward, if any.
+        recency: How strongly a block's sample leans to the newest frames.
     """
 
     learning_rate: Callable[[], tf.Tensor]
     pace: Callable[[], tf.Tensor]
     beta: Callable[[], tf.Tensor]
     novelty: Callable[[], tf.Tensor] | None
-    impatience: Callable[[], tf.Tensor] | None
+    recency: Callable[[], tf.Tensor]
 
 
 def first_state(window: Trajectory) -> Nest:
@@ -137,9 +139,15 @@ class Updater(tf.Module):
         """Returns `[block or more, batch_size]` transitions."""
         size, length = self.schedule.batch_size, min(self.window - 1, self.block)
         count = math.ceil(self.block / length) * size
-        runs = self._prepared(sequences.sample(self.replay.frames, count, length, self._next_seed(_SAMPLING_STREAM)))
-        with rewriting.for_the_cpu():
-            targeted = self.agent.td_loss().targeted(runs, length, length, self._next_seed(_TARGET_STREAM))
+        seed, target_seed = self._next_seed(_SAMPLING_STREAM), self._next_seed(_TARGET_STREAM)
+        runs = self._prepared(sequences.sample(self.replay.frames, count, length, seed, self.rates.recency()))
+
+        def targets(part: Trajectory, index: tf.Tensor) -> Targeted:
+            with rewriting.for_the_cpu():
+                return self.agent.td_loss().targeted(part, length, length, randomness.fold(target_seed, index))
+
+        is_large = sum(leaf.shape[2:].num_elements() for leaf in tf.nest.flatten(runs.observation)) > _SMALL_OBSERVATION
+        targeted = in_parts(targets, runs, math.gcd(count, _WINDOWS_IN_THE_CACHE) if is_large else count)
 
         def by_update(leaf: tf.Tensor) -> tf.Tensor:
             return tf.reshape(tf.experimental.numpy.swapaxes(leaf, 0, 1), [-1, size, *leaf.shape[2:]])
@@ -148,10 +156,6 @@ class Updater(tf.Module):
 
     def _prepared(self, windows: Trajectory) -> Trajectory:
         self.normalizer.update(windows, self.rates.pace())
-        if self.rates.impatience:
-            # Where steps are free, only the discount tells a detour from the direct way, and noise hides 1%.
-            share = self.rates.impatience() * tf.minimum(4 * self.normalizer.sparsity, 1)
-            windows = windows._replace(discount=windows.discount * tf.where(windows.reward == 0, 1 - share, 1))
         windows = self.normalizer.windows(windows)
         if not self.rates.novelty:
             return windows

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -26,6 +27,7 @@ class Traits(NamedTuple):
         total: The sum of the returns, if `negamax` was inferred from its being always the same.
         length: The mean number of moves in a random game.
         complexity: The mean logarithm of the product of the numbers of legal moves in one.
+        seat_planes: The axis and the two planes of the seats' pieces, if both see one board and add a piece in turn.
     """
 
     negamax: bool
@@ -34,6 +36,7 @@ class Traits(NamedTuple):
     total: float | None
     length: float
     complexity: float
+    seat_planes: tuple[int, int, int] | None = None
 
 
 class _Turn(NamedTuple):
@@ -69,6 +72,7 @@ def probe(game: Game) -> Traits:
         total=float(totals[0]) if negamax and "negamax" not in game.declared else None,
         length=len(turns) / games,
         complexity=sum(math.log(turn.choices) for turn in turns) / games,
+        seat_planes=_seat_planes(turns, game.observation_space.shape) if negamax else None,
     )
 
 
@@ -110,6 +114,18 @@ def _needs_seat(turns: Sequence[_Turn]) -> bool:
     """An export should take the game's own observation, so the seat is added only if nothing speaks against it."""
     has_own_views = any(turn.other is not None and not np.array_equal(turn.view, turn.other) for turn in turns)
     return not (has_own_views or _is_impartial(turns) or _shows_mover(turns))
+
+
+def _seat_planes(turns: Sequence[_Turn], shape: tuple[int, ...] | None) -> tuple[int, int, int] | None:
+    if len(shape or ()) != 3 or not all(np.array_equal(turn.view, turn.other) for turn in turns):
+        return None
+    boards, seats = np.reshape([turn.view for turn in turns], (-1, *(shape or ()))), [turn.seat for turn in turns]
+    for axis in (0, 2):
+        pieces = np.moveaxis(boards, 1 + axis, 0).sum(axis=(2, 3))
+        for first, second in itertools.permutations(range(len(pieces)), 2):
+            if any(seats) and np.array_equal(pieces[first] - pieces[second], seats):
+                return axis, first, second
+    return None
 
 
 def _is_impartial(turns: Sequence[_Turn]) -> bool:
