@@ -49,6 +49,17 @@ class FittedQTest(modes.TestCase):
         self.assertFalse(result.is_covered)
         self.assertBetween(task.value(rule), result.low, result.high)
 
+    def test_a_policy_that_outlasts_every_logged_episode_needs_a_horizon(self):
+        actions = np.random.default_rng(0).integers(2, size=2_000)
+        actions[-1] = 1
+        steps = {"observations": np.zeros((2_000, 1)), "actions": actions, "rewards": -np.ones(2_000)}
+        log, waiting = read_log(steps | {"terminations": actions == 1}), np.zeros(2_000, int)
+        self.assertFalse(FittedQ(log).estimate(waiting).is_covered)
+        self.assertTrue(FittedQ(log).estimate(1 - waiting).is_covered)
+        result = FittedQ(log, horizon=50).estimate(waiting)
+        self.assertTrue(result.is_covered)
+        self.assertNear(result.mean, -50, 0.1)
+
     @parameterized.product(length=(1, 8), sees_time=(False, True), terminates=(False, True))
     def test_a_time_limit_counts_once_however_it_is_logged(self, length, sees_time, terminates):
         log = walk(length, sees_time, terminates)

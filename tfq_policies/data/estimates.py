@@ -12,7 +12,8 @@ class Estimate:
     Attributes:
         low: With `high`, an interval of 95% for the noise in the logs, widened for each uncovered step.
         logged_return: The mean return of the logged episodes.
-        uncovered: The chance that an episode takes an action that the logs lack in states like its own.
+        uncovered: The chance that an episode takes an action that the logs lack in states like its own, or
+            outlasts every logged one.
         agreement: The share of the logged steps on which the policy would have done the same.
     """
 
@@ -37,6 +38,6 @@ class Estimate:
         )
         warning = (
             f"\nWarning: the policy leaves what the logs cover. In {self.uncovered:.0%} of its episodes it takes an "
-            "action that they lack in such states, so the estimate is a guess."
+            "action that they lack in such states, or goes on for longer than any of them, so the estimate is a guess."
         )
         return words if self.is_covered else words + warning

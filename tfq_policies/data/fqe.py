@@ -71,6 +71,8 @@ class FittedQ:
         self._is_known = log.is_transition | at_limit if self.sees_time else log.is_transition & ~at_limit
         self._goes_on = self._is_known & ~log.terminations & ~at_limit
         self.horizon = horizon or longest
+        is_cut_there = (at_limit & ~log.terminations).any() or at_limit.sum() > len(log.starts) / 20
+        self._knows_horizon = bool(horizon or is_cut_there)
         self._rounds = horizon or longest * (2 if self.sees_time else 1)
         self._sums = [np.stack(each) for each in zip(*map(self._action_sums, range(count)), strict=True)]
         self._fit = functools.cache(self._solve)
@@ -139,6 +141,9 @@ class FittedQ:
         uncovered_steps = max(visits @ is_uncovered, 0)
         margin = _Z_95 * np.sqrt(variance) + uncovered_steps * np.ptp(np.append(log.rewards, 0))
         uncovered = 1 - (1 - min(uncovered_steps / max(visits.sum(), 1), 1)) ** max(visits.sum(), 1)
+        if not self._knows_horizon and len(expected):
+            # The log cannot say how long an episode may last, if it outlasts all of those that ended by themselves.
+            uncovered = np.clip(expected[-1, 0], uncovered, 1)
         agreement = (chosen == self._action)[log.is_step].mean()
         possible = self.horizon * np.array([min(log.rewards.min(), 0), max(log.rewards.max(), 0)])
         if held_out is None and uncovered > MOST_UNCOVERED:

@@ -46,7 +46,7 @@ class Config:
     conv: tuple[tuple[int, int, int], ...] | Literal["auto"] = setting(
         "auto", "`[filters, kernel, stride]` for each convolution; `auto` picks them for images.", 1
     )
-    layer_norm: bool = setting(True, "Normalise each hidden layer.")
+    layer_norm: bool = setting("auto", "Normalise each hidden layer; `auto` does, except in a large game.")
     dueling: bool = setting(True, "Split Q into a state value and advantages.")
     advantage_scale: float = setting("auto", "Multiplies those advantages, which then change more slowly.", _TINY)
     lstm_size: int = setting(0, "The size of an LSTM after the hidden layers; 0 for none.", 0)
@@ -96,7 +96,9 @@ class Config:
     target_update_steps: int = setting("auto", "Steps between updates of the target network.", 1)
     target_update_tau: float = setting(1.0, "The share of the way that each moves it; 1 copies.", _TINY, 1)
 
-    exploration: Literal["epsilon", "boltzmann"] | Code = setting("epsilon", "How to explore.")
+    exploration: Literal["epsilon", "boltzmann"] | Code = setting(
+        "auto", "How to explore; `auto` is `epsilon`, or `boltzmann` in a large game."
+    )
     epsilon: Schedule = setting("auto", "The chance of a random action; a schedule.", 0, 1)
     temperature: Schedule = setting("auto", "Boltzmann's temperature; a schedule.", 0)
     hold_steps: int = setting("auto", "The most steps for which a random action is held; 1 for none.", 1, 2**30)

@@ -56,6 +56,8 @@ def for_task(config: Config, observation_spec: Nest, action_spec: Nest, num_envs
     config = filled(
         config.replace(normalize_rewards=False) if has_fixed_support else config,
         num_envs=num_envs,
+        layer_norm=True,
+        exploration="epsilon",
         hidden=(512,) if is_large else (128, 128),
         batch_size=32 if is_large else 128,
         updates_per_round=max(round(updates), 1) if updates < 16 else 16 * round(updates / 16),

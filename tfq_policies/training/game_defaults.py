@@ -1,7 +1,6 @@
 """Gives a turn-based game the settings that suit it, wherever the user has left one alone."""
 
 import contextlib
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -53,7 +52,7 @@ def for_game(config: Config, batch: GameBatch) -> Config:
     return _with_learning(_with_network(config, traits, batch.observation_spec), traits)
 
 
-def _chosen(config: Config, **values: Any) -> Config:
+def _chosen(config: Config, **values: int) -> Config:
     return config.replace(**{key: value for key, value in values.items() if isinstance(getattr(config, key), Default)})
 
 
@@ -87,6 +86,7 @@ def _with_learning(config: Config, traits: Traits) -> Config:
         config = filled(config, td_lambda=(0.7, 0.0, steps))
     else:
         epsilon = (1.0, min(_RANDOM_MOVES_IN_A_LARGE_GAME / traits.length, 0.3), steps // 20)
+        config = _for_strong_play(config, traits.stake)
     period = int(np.clip(2 ** (steps // 200).bit_length(), 32, 1024))
     config = filled(
         config,
@@ -101,3 +101,16 @@ def _with_learning(config: Config, traits: Traits) -> Config:
     # A long run replays each step 4 times, and a short one 16.
     replays = 16 if steps <= _SMALL_STEPS // 2 else 8 if steps <= _SMALL_STEPS else 4
     return filled(config, updates_per_round=max(config.steps_per_round * replays // config.batch_size, 1))
+
+
+def _for_strong_play(config: Config, stake: float) -> Config:
+    """A large game cannot be learnt whole, so it keeps to the long games that good players have."""
+    config = filled(config, layer_norm=False, advantage_scale=1.0, recency=3.0)
+    if config.epsilon != "auto" or not config.normalize_rewards:
+        return config
+    return filled(
+        config,
+        exploration="boltzmann",
+        temperature=(stake * (0.05 if config.start_from else 0.3), stake * 0.05, config.steps // 2),
+        action_gap=(0.7, 0.0, config.steps * 9 // 10),
+    )

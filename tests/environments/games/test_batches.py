@@ -4,10 +4,12 @@ import gymnasium
 import numpy as np
 import pettingzoo
 import pyspiel
+import tensorflow as tf
 from absl.testing import parameterized
 
 from tests import modes
 from tests.environments.games.small_games import Bluff, Coins, Gifts, Kalah, TicTacToe
+from tfq_policies import MoverFirst
 from tfq_policies.environments.base import FIRST, IDLE, LAST, MID
 from tfq_policies.environments.games.batches import NegamaxBatch, SeatBatch
 from tfq_policies.environments.sources import open_batch
@@ -95,6 +97,17 @@ class TraitsTest(modes.TestCase):
         found = [name for name in ("negamax", "is_shared", "needs_seat") if getattr(batch.traits, name)]
         self.assertEqual(found, list(expected))
         self.assertIsInstance(batch, NegamaxBatch if "negamax" in expected else SeatBatch)
+
+    def test_a_common_board_is_shown_as_its_mover_sees_it(self):
+        batch = open_batch("open_spiel/tic_tac_toe")
+        axis, *planes = batch.traits.seat_planes
+        batch.reset()
+        boards = np.concatenate([batch.step([np.array([move])])[-1] for move in (4, 0, 8)])
+        shown = MoverFirst(axis, planes)(tf.constant(boards)).numpy().reshape(3, 3, 9)
+        mine, theirs = ([np.flatnonzero(board).tolist() for board in shown[:, plane]] for plane in planes)
+        self.assertEqual((mine, theirs), ([[], [4], [0]], [[4], [0], [4, 8]]))
+        for game in ("pettingzoo/tictactoe_v3", "open_spiel/othello"):
+            self.assertIsNone(open_batch(game).traits.seat_planes)
 
     def test_can_be_declared(self):
         game = Coins()

@@ -27,6 +27,7 @@ class Traits(NamedTuple):
         total: The sum of the returns, if `negamax` was inferred from its being always the same.
         length: The mean number of moves in a random game.
         complexity: The mean logarithm of the product of the numbers of legal moves in one.
+        stake: The mean of half the gap between the best and the worst return, in the random games that have one.
         seat_planes: The axis and the two planes of the seats' pieces, if both see one board and add a piece in turn.
     """
 
@@ -36,7 +37,8 @@ class Traits(NamedTuple):
     total: float | None
     length: float
     complexity: float
-    seat_planes: tuple[int, int, int] | None = None
+    stake: float
+    seat_planes: tuple[int, int, int] | None
 
 
 class _Turn(NamedTuple):
@@ -72,6 +74,7 @@ def probe(game: Game) -> Traits:
         total=float(totals[0]) if negamax and "negamax" not in game.declared else None,
         length=len(turns) / games,
         complexity=sum(math.log(turn.choices) for turn in turns) / games,
+        stake=float(gaps[gaps > 0].mean() / 2) if gaps.any() else 1.0,
         seat_planes=_seat_planes(turns, game.observation_space.shape) if negamax else None,
     )
 
