@@ -89,12 +89,12 @@ def with_schedules(config: Config) -> Config:
     return filled(
         config,
         learning_rate=(learning_rate, 0.0, steps),
-        epsilon=(0.1 if is_warm else 1.0, 0.02, steps // 5),
+        epsilon=(0.1 if is_warm else 1.0, float(np.clip(2_000 / max(steps, 1), 0.005, 0.02)), steps // 5),
         temperature=(0.02 if is_warm else 0.3, 0.005, steps // 5),
         hold_steps=100 if is_ours else 1,
         novelty=(0.1, 0.0, steps // 2) if may_be_sparse else 0.0,
         # Both fade out, so that the last values are the task's own, and are averaged over all that was seen.
-        action_gap=(0.9, 0.0, steps * 9 // 10) if is_ours and config.normalize_rewards else 0.0,
+        action_gap=(0.9, 0.0, steps * 7 // 10) if is_ours and config.normalize_rewards else 0.0,
         recency=(4.0, 1.0, steps) if is_ours and not config.data else 1.0,
         # Long returns spread news quickly, and short ones have less noise.
         td_lambda=(0.9, 0.7, steps),
