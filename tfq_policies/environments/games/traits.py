@@ -115,14 +115,17 @@ def _hides_nothing(turns: Sequence[_Turn]) -> bool:
 
 def _needs_seat(turns: Sequence[_Turn]) -> bool:
     """An export should take the game's own observation, so the seat is added only if nothing speaks against it."""
-    has_own_views = any(turn.other is not None and not np.array_equal(turn.view, turn.other) for turn in turns)
-    return not (has_own_views or _is_impartial(turns) or _shows_mover(turns))
+    return not (_has_own_views(turns) or _is_impartial(turns) or _shows_mover(turns))
+
+
+def _has_own_views(turns: Sequence[_Turn]) -> bool:
+    return any(turn.other is not None and not np.array_equal(turn.view, turn.other) for turn in turns)
 
 
 def _seat_planes(turns: Sequence[_Turn], shape: tuple[int, ...] | None) -> tuple[int, int, int] | None:
-    if len(shape or ()) != 3 or not all(np.array_equal(turn.view, turn.other) for turn in turns):
+    if shape is None or len(shape) != 3 or _has_own_views(turns):
         return None
-    boards, seats = np.reshape([turn.view for turn in turns], (-1, *(shape or ()))), [turn.seat for turn in turns]
+    boards, seats = np.reshape([turn.view for turn in turns], (-1, *shape)), [turn.seat for turn in turns]
     for axis in (0, 2):
         pieces = np.moveaxis(boards, 1 + axis, 0).sum(axis=(2, 3))
         for first, second in itertools.permutations(range(len(pieces)), 2):
