@@ -140,7 +140,7 @@ def _with_defaults(config: Config, log_steps: int, streams_shape: tuple[int, ...
     if config.eval_steps == 0:
         raise ConfigError("fit chooses its penalty and its stopping point by evaluations, so eval_steps cannot be 0.")
     if isinstance(config.steps, Default):
-        config = config.replace(steps=960 * int(np.clip(log_steps // 5_000, 10, 100)))
+        config = config.replace(steps=960 * int(np.clip(log_steps // 2_500, 10, 100)))
     stage = _ROUND * math.ceil(max(config.steps, 1) / (_ROUND * len(PENALTIES)))
     config = defaults.filled(config, eval_steps=stage, steps_per_round=_ROUND, learning_starts=0)
     config = defaults.filled(
