@@ -22,6 +22,7 @@ TINY = Config(
     hidden=(4,),
     dueling=False,
     advantage_scale=1.0,
+    exploration="epsilon",
     double=False,
     n_step=1,
     batch_size=4,
