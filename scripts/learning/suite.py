@@ -3,7 +3,7 @@
     python -m scripts.learning.suite tuning --seeds 100 --set novelty=0
     python -m scripts.learning.suite held-out --seeds 0 1 2 --library ppo
 
-A score is 0 for random play and 1 for the best. The peers need `sb3-contrib` in place of this package.
+A score is 0 for random play and 1 for the best. The peers need `sb3-contrib` and SciPy in place of this package.
 """
 
 import argparse
