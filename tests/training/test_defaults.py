@@ -120,6 +120,7 @@ class DefaultsTest(modes.TestCase):
             return [learner.updater.rates.learning_rate(), learner.collector.rate()]
 
         self.assertAllClose(rates(10_000, 1_000), rates(100_000, 10_000))
+        self.assertAllClose(rates(20_000, 2_000)[0], rates(200_000, 20_000)[0])
         self.assertAllClose([rates(steps, steps)[1] for steps in (100_000, 1_000_000)], [0.02, 0.005])
         self.assertEqual(rates(20_000, 20_000)[0], 0)
         self.assertGreater(rates(20_000, 30_000)[0], 0)
