@@ -18,10 +18,8 @@ import sys
 from pathlib import Path
 
 from scripts.speed.peers import report
-from scripts.speed.peers.processes import Processes
+from scripts.speed.peers.processes import ROOT, Processes
 from scripts.speed.peers.rows import LIBRARIES, OURS, ROWS
-
-ROOT = Path(__file__).resolve().parents[2]
 
 
 def parse_options() -> argparse.Namespace:
@@ -31,7 +29,6 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--passes", type=int, default=2, help="turns that each library gets on a row")
     parser.add_argument("--windows", type=int, default=3, help="timed windows a turn")
     parser.add_argument("--window-seconds", type=float, default=0.7)
-    parser.add_argument("--solve-seeds", type=int, default=3)
     parser.add_argument("--peers", type=Path, default=ROOT / "build" / "peers", help="the peers' environment")
     parser.add_argument("--out", type=Path, default=ROOT / "build" / "benchmark", help="for results, tables and log")
     parser.add_argument("--plot", type=Path, default=ROOT / "docs" / "speed.png")
@@ -57,8 +54,6 @@ def thread_settings(job: str, library: str, runs: list[dict]) -> tuple[str, ...]
 
 def take_turn(processes: Processes, name: str, library: str, threads: str, seed: int, options) -> dict:
     row = ROWS[name]
-    if row.job == "solve":
-        return processes.solve(library, threads, seed)
     request = {"row": name, "seed": seed, "windows": options.windows, "window_seconds": options.window_seconds}
     run = processes.measure(library, threads, request)
     settings = row.settings()
@@ -73,11 +68,9 @@ def run_row(processes: Processes, name: str, results: dict, options) -> bool:
     row, failed = ROWS[name], set()
     libraries = [library for library in (OURS, *row.peers) if library in options.only]
     runs = [run for run in results.get(name, {}).get("runs", []) if run["library"] not in libraries]
-    for seed in range(options.solve_seeds if row.job == "solve" else options.passes):
+    for seed in range(options.passes):
         for library in libraries:
-            # A whole command is too long to try each setting on, so it takes that of the same workload.
-            tried = results[row.workload]["runs"] if row.job == "solve" and row.workload in results else runs
-            for threads in () if library in failed else thread_settings(row.job, library, tried):
+            for threads in () if library in failed else thread_settings(row.job, library, runs):
                 try:
                     run = take_turn(processes, name, library, threads, seed, options)
                 except ChildProcessError as error:

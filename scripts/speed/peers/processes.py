@@ -4,13 +4,11 @@ import json
 import os
 import subprocess
 import sys
-import tempfile
-import time
 from pathlib import Path
 
-from scripts.speed.peers import rows
-from scripts.speed.peers.rows import LIBRARIES, OURS
+from scripts.speed.peers.rows import LIBRARIES
 
+ROOT = Path(__file__).resolve().parents[3]
 PEER_REQUIREMENTS = Path(__file__).with_name("peers.txt")
 _ONE_THREAD = dict.fromkeys(
     ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"], "1"
@@ -29,30 +27,15 @@ class Processes:
     def measure(self, library: str, threads: str, request: dict) -> dict:
         """Returns a worker's answer to one request."""
         if (library, threads) not in self._workers:
-            self._workers[library, threads] = self._start(
+            self._workers[library, threads] = self.start(
                 library, threads, ["-m", "scripts.speed.peers.worker", library]
             )
         worker = self._workers[library, threads]
         print(json.dumps(request), file=worker.stdin, flush=True)
         if not (answer := worker.stdout.readline()):
             del self._workers[library, threads]
-            raise self._failure(library)
+            raise self.failure(library)
         return json.loads(answer)
-
-    def solve(self, library: str, threads: str, seed: int) -> dict:
-        """Times one command from its start to its exit, and returns that with its steps and best evaluation."""
-        with tempfile.TemporaryDirectory() as folder:
-            run = Path(folder, "run")
-            command = (
-                _our_solve_command(seed, run) if library == OURS else ["-m", f"scripts.speed.peers.run_{library}", seed]
-            )
-            process = self._start(library, threads, command)
-            started = time.perf_counter()
-            output, _ = process.communicate()
-            seconds = time.perf_counter() - started
-            if process.returncode:
-                raise self._failure(library)
-            return {"seconds": seconds, **(_our_outcome(run) if library == OURS else json.loads(output))}
 
     def close(self) -> None:
         for worker in self._workers.values():
@@ -60,9 +43,10 @@ class Processes:
             worker.wait()
         self._log.close()
 
-    def _start(self, library: str, threads: str, arguments: list) -> subprocess.Popen:
+    def start(self, library: str, threads: str, arguments: list) -> subprocess.Popen:
         python = self._peer_python() if LIBRARIES[library].is_in_peer_environment else sys.executable
-        variables = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[3])}
+        path = filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])
+        variables = {**os.environ, "PYTHONPATH": os.pathsep.join(path)}
         if threads != "default":
             variables.update(_ONE_THREAD)
         pin = ["taskset", "--cpu-list", str(max(os.sched_getaffinity(0)))] if threads == "pinned" else []
@@ -81,21 +65,5 @@ class Processes:
             installed.write_text(PEER_REQUIREMENTS.read_text())
         return python
 
-    def _failure(self, library: str) -> ChildProcessError:
+    def failure(self, library: str) -> ChildProcessError:
         return ChildProcessError(f"{LIBRARIES[library].title} failed; see {self._log_path}.")
-
-
-def _our_solve_command(seed: int, run: Path) -> list:
-    settings = {
-        "stop_return": rows.SOLVED_RETURN,
-        "eval_steps": rows.SOLVE_EVAL_STEPS,
-        "eval_episodes": rows.SOLVE_EVAL_EPISODES,
-    }
-    command = ["-m", "tfq_policies", "train", "CartPole-v1", "--steps", rows.SOLVE_MOST_STEPS, "--seed", seed]
-    return [*command, "--out", run, *(word for key, value in settings.items() for word in ("--set", f"{key}={value}"))]
-
-
-def _our_outcome(run: Path) -> dict:
-    metrics = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
-    evaluations = [line["eval_return"] for line in metrics if line.get("eval_return") is not None]
-    return {"steps": metrics[-1]["steps"], "return": max(evaluations)}

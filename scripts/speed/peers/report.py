@@ -6,13 +6,11 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from scripts.speed.peers.rows import LIBRARIES, OURS, ROWS, SOLVED_RETURN, THREADS
+from scripts.speed.peers.rows import LIBRARIES, OURS, ROWS, THREADS
 
 
 def speed(runs: list[dict]) -> float:
-    """Returns the median steps, actions or solved tasks a second."""
-    if "seconds" in runs[0]:
-        return 1 / statistics.median(run["seconds"] for run in runs)
+    """Returns the median steps or actions a second."""
     return statistics.median(rate for run in runs for rate in run["rates"])
 
 
@@ -41,20 +39,14 @@ def _measured(results: dict) -> dict[str, dict[str, list[dict]]]:
 def figure(job: str, rate: float) -> str:
     if job == "train":
         return f"{float(f'{rate:.3g}'):,.0f} steps/s"
-    return f"{1e6 / rate:.1f} µs" if job == "predict" else f"{1 / rate:.1f} s"
+    return f"{1e6 / rate:.1f} µs"
 
 
-def _table(header: list[str], lines: list[list[str]]) -> str:
+def table(header: list[str], lines: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in [header, ["---"] * len(header), *lines])
 
 
 def _details(job: str, runs: list[dict]) -> list[str]:
-    if job == "solve":
-        each = [
-            f"{run['seconds']:.1f} s ({run['steps']:,} steps{'' if run['return'] >= SOLVED_RETURN else ', unsolved'})"
-            for run in runs
-        ]
-        return ["; ".join(each), "included", "included"]
     rates = [rate for run in runs for rate in run["rates"]]
     imports, compiles = (statistics.median(run[key] for run in runs) for key in ("import_seconds", "compile_seconds"))
     low, high = sorted((min(rates), max(rates)), reverse=job == "predict")
@@ -80,8 +72,8 @@ def markdown(results: dict) -> str:
     machines = " and ".join(sorted({result["machine"] for result in results.values()}))
     return "\n\n".join(
         [
-            _table(["Work", "tfq_policies", "Fastest peer", "Ratio"], headline),
-            _table(["Work", "Library", "Median", "Range", "Import", "Build and compile"], details),
+            table(["Work", "tfq_policies", "Fastest peer", "Ratio"], headline),
+            table(["Work", "Library", "Median", "Range", "Import", "Build and compile"], details),
             f"Measured on {machines}, with {', '.join(' '.join(pair) for pair in sorted(versions.items()))}.\n",
         ]
     )

@@ -7,13 +7,10 @@ from pathlib import Path
 WORKLOADS = Path(__file__).parent.parent / "workloads"
 OURS = "ours"
 
-SOLVED_RETURN, SOLVE_EVAL_STEPS, SOLVE_EVAL_EPISODES, SOLVE_MOST_STEPS = 475, 2048, 10, 51_200
-"""CartPole is solved when a greedy evaluation reaches Gymnasium's threshold."""
-
 
 @dataclass(frozen=True)
 class Library:
-    """Its runner is the module `run_<key>`. Each of `threads` is tried, and the best is kept."""
+    """Its runner of equal work is the module `run_<key>`. Each of `threads` is tried, and the best is kept."""
 
     title: str
     packages: tuple[str, ...]
@@ -27,13 +24,14 @@ LIBRARIES = {
     "sb3": Library("Stable-Baselines3", ("stable-baselines3", "torch"), ("default", "one")),
     "sbx": Library("SBX", ("sbx-rl", "jax"), ("default", "pinned")),
     "jax_scan": Library("JAX scan", ("jax", "gymnax", "flashbax", "optax"), ("default", "pinned")),
+    "pqn": Library("PQN", ("jax", "gymnax"), ("default", "pinned")),
 }
 THREADS = {"default": "default threads", "one": "one thread", "pinned": "pinned to a core"}
 
 
 @dataclass(frozen=True)
 class Row:
-    """`job` is `train`, `predict` or `solve`. `tick_steps` is how often a loop that does not pause is timed."""
+    """`job` is `train` or `predict`. `tick_steps` is how often a loop that does not pause is timed."""
 
     title: str
     job: str
@@ -59,5 +57,4 @@ ROWS = {
     "minatar": Row("MinAtar Breakout", "train", _ON_IMAGES, "minatar", "minatar", 256),
     "atari": Row("Atari Pong, 84x84x4", "train", _ON_IMAGES, "atari", "atari", 32),
     "predict": Row("One action, 64-wide network (ours: TFLite)", "predict", ("sbx",)),
-    "solve": Row("Whole command, to a solved CartPole", "solve", ("sb3",), "zoo"),
 }

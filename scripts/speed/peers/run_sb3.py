@@ -1,16 +1,12 @@
-"""Stable-Baselines3's DQN. Run as a module with a seed, it solves CartPole with the RL Zoo's settings."""
-
-import json
-import sys
+"""Stable-Baselines3's DQN."""
 
 import gymnasium
 import torch
 from stable_baselines3 import DQN
-from stable_baselines3.common.callbacks import BaseCallback, EvalCallback, StopTrainingOnRewardThreshold
-from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
-from scripts.speed.peers import rows, tasks
+from scripts.speed.peers import tasks
 from scripts.speed.peers.meter import Meter
 from scripts.speed.peers.rows import Row
 
@@ -76,36 +72,3 @@ def make_model(algorithm: type, row: Row, seed: int):
 
 def train(row: Row, meter: Meter, seed: int, algorithm: type = DQN) -> None:
     make_model(algorithm, row, seed).learn(10**8, Ticks(meter), log_interval=None)
-
-
-def solve(seed: int) -> None:
-    model = DQN(
-        "MlpPolicy",
-        tasks.make("CartPole-v1"),
-        learning_rate=2.3e-3,
-        batch_size=64,
-        buffer_size=100_000,
-        learning_starts=1000,
-        gamma=0.99,
-        target_update_interval=10,
-        train_freq=256,
-        gradient_steps=128,
-        exploration_fraction=0.16,
-        exploration_final_eps=0.04,
-        policy_kwargs={"net_arch": [256, 256]},
-        seed=seed,
-        device="cpu",
-    )
-    evaluation = EvalCallback(
-        make_vec_env("CartPole-v1", rows.SOLVE_EVAL_EPISODES, seed + 1000),
-        StopTrainingOnRewardThreshold(rows.SOLVED_RETURN),
-        n_eval_episodes=rows.SOLVE_EVAL_EPISODES,
-        eval_freq=rows.SOLVE_EVAL_STEPS,
-        verbose=0,
-    )
-    model.learn(rows.SOLVE_MOST_STEPS, evaluation, log_interval=None)
-    print(json.dumps({"steps": model.num_timesteps, "return": float(evaluation.best_mean_reward)}))
-
-
-if __name__ == "__main__":
-    solve(int(sys.argv[1]))
