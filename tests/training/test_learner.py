@@ -12,7 +12,7 @@ from tests.training.toy_tasks import LateReward
 from tfq_policies.environments.sources import open_batch
 from tfq_policies.errors import ConfigError, SpecError, TfqError
 from tfq_policies.training import builders
-from tfq_policies.training.loops import CompiledLoop, HostLoop, loop_for
+from tfq_policies.training.loops import CompiledLoop, HostLoop, HostStep, loop_for
 from tfq_policies.xla.loops import repeat
 
 TINY = tfq.Config(
@@ -37,7 +37,7 @@ def build(env, loop=loop_for, **settings):
 
 
 def host_loop(learner, env_batch):
-    return HostLoop(learner.collector, learner.updater, env_batch, learner.config.xla)
+    return HostLoop(HostStep(learner.collector, learner.updater, learner.config.xla), env_batch)
 
 
 def weights(network):

@@ -8,7 +8,6 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.trajectories import Trajectory
 
-from tfq_policies.core.specs import Nest
 from tfq_policies.distributed import parts
 from tfq_policies.environments.games.batches import SeatBatch
 from tfq_policies.environments.sources import EnvBatch, Source, open_batch
@@ -17,8 +16,8 @@ from tfq_policies.runs.config import Config
 from tfq_policies.training import builders, tasks
 from tfq_policies.training.info_means import InfoMeans
 from tfq_policies.training.loops import loop_for
+from tfq_policies.training.recorder import Recorder
 from tfq_policies.xla.direct_call import direct_call
-from tfq_policies.xla.table import Table
 
 # A call to an actor costs about as much as some tens of quick steps.
 _FEWEST_STEPS, _FEWEST_STEPS_OF_AN_ENV = 64, 8
@@ -53,26 +52,6 @@ def longest_rollout(batch: EnvBatch) -> int:
     return seats * (2 * math.ceil(rollout_steps(batch.size) / batch.size) + 3)
 
 
-class _Recorder:
-    """An observer that keeps the frames of one rollout."""
-
-    def __init__(self, frame_spec: Nest, longest: int, num_envs: int) -> None:
-        self._places = np.arange(longest * num_envs, dtype=np.int32).reshape(longest, num_envs)
-        self._rows = Table((frame_spec, tf.TensorSpec([], tf.int32)), self._places.size)
-        self._length = tf.Variable(0, False)
-
-    def __call__(self, frame: Trajectory, is_real: tf.Tensor) -> None:
-        self._rows.write((frame, tf.cast(is_real, tf.int32)), tf.gather(self._places, self._length))
-        self._length.assign_add(1)
-
-    def clear(self) -> None:
-        self._length.assign(0)
-
-    def read(self) -> tuple[Trajectory, tf.Tensor, tf.Tensor]:
-        frames, is_real = self._rows.read(tf.constant(self._places))
-        return frames, is_real > 0, self._length.read_value()
-
-
 class Actor:
     """Collects with `config`, whose seed is its own. It refuses an environment other than the learner's `task`."""
 
@@ -81,12 +60,12 @@ class Actor:
         if (own := parts.describe_task(batch)) != task:
             raise ConfigError(f"Its environment is {own}, but the learner's is {task}.")
         learner = builders.learner(config, batch.observation_spec, batch.action_spec, batch.size)
-        self._recorder = _Recorder(learner.collector.frame_spec, longest_rollout(batch), batch.size)
+        self._recorder = Recorder(learner.collector.frame_spec, longest_rollout(batch), batch.size)
         learner.collector.observer = self._recorder
         self._counters, self._weights = learner.counters, list(learner.policy.variables())
         weight_specs = [tf.TensorSpec(each.shape, each.dtype) for each in self._weights]
         self._begin = direct_call(False, self._load, tf.TensorSpec([], tf.int64), weight_specs)
-        self._read = direct_call(False, self._recorder.read)
+        self._read = direct_call(False, lambda: (*self._recorder.read(), self._recorder.length.read_value()))
         self._info_means = InfoMeans(batch)
         self._loop = loop_for(learner, cast(EnvBatch, self._info_means), learns=False)
         self._stream, self._number, self._steps = uuid.uuid4().hex, 0, 0
@@ -95,7 +74,7 @@ class Actor:
         for variable, value in zip(self._weights, weights, strict=True):
             variable.assign(value)
         self._counters.add(steps=steps - self._counters.steps())
-        self._recorder.clear()
+        self._recorder.length.assign(0)
         return ()
 
     def collect(self, steps: int, weights: list[np.ndarray]) -> Rollout:

@@ -14,6 +14,7 @@ FORMAT_1_BEHAVIOUR = {
     "novelty": 0.0,
     "action_gap": 0.0,
     "recency": 1.0,
+    "overlap": False,
 }
 """The values that switch off what format 1 did not have."""
 

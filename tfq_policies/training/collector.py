@@ -115,10 +115,12 @@ class Collector(tf.Module):
         """Returns the actions that the last step chose."""
         return self.env_states.read(part=lambda env: env.action)
 
-    def step(self, time_step: TimeStep, learn: Callable[[], tf.Tensor] | None = None) -> Acted:
+    def step(
+        self, time_step: TimeStep, learn: Callable[[], tf.Tensor] | None = None, observer: Observer | None = None
+    ) -> Acted:
         """Stores the outcome of the last actions, and chooses the next. An impossible step changes nothing.
 
-        `learn` is called in between, and says whether its updates were finite.
+        `learn` is called in between, and says whether its updates were finite. `observer` replaces the usual one.
         """
         env, is_first = self.env_states.read(), tf.equal(time_step.step_type, StepType.FIRST)
         observation, memory = self._preprocessing(time_step.observation, time_step.step_type, env.preprocessing_state)
@@ -133,7 +135,7 @@ class Collector(tf.Module):
         value, state_after = evaluate()
         fault = _fault_of(time_step, frame, value)
         moved = tf.not_equal(time_step.step_type, IDLE) & tf.equal(fault, 0)
-        episode = self._store(env, time_step, moved)
+        episode = self._store(env, time_step, moved, observer or self.observer)
         if learn:
             fault = tf.maximum(fault, Fault.DIVERGED.code(~learn()))
             # Of the value above, only the mask is then used, so a graph still runs the network once.
@@ -149,10 +151,10 @@ class Collector(tf.Module):
         self.env_states.write(after)
         return Acted(after.action, choice.explored, rate, self.counters.steps(), fault)
 
-    def _store(self, env: EnvState, outcome: TimeStep, moved: tf.Tensor) -> Episode:
+    def _store(self, env: EnvState, outcome: TimeStep, moved: tf.Tensor, observer: Observer) -> Episode:
         """Completes each environment's frame and counts its step. Returns its episode so far."""
         fields = (env.step_type, env.observation, env.action, env.state_before)
-        self.observer(Trajectory(*fields, *outcome[:3]), moved & (env.has_frame > 0))
+        observer(Trajectory(*fields, *outcome[:3]), moved & (env.has_frame > 0))
         stepped = moved & tf.not_equal(outcome.step_type, StepType.FIRST)
         ended = moved & tf.equal(outcome.step_type, StepType.LAST)
         before = env.episode

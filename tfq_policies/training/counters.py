@@ -55,8 +55,12 @@ class Counters(tf.Module):
             total if actions is None else total + tf.pad(tf.cast(actions, tf.float64), [[_NAMED, 0]])
         )
 
+    def without_totals(self) -> tf.Tensor:
+        """Returns `values` with only the counts that never start again."""
+        return tf.where(np.arange(self.values.shape[0]) < _CLOCKS, self.values, 0)
+
     def take(self) -> tuple[Counts, np.ndarray]:
         """Returns the counts as floats and the actions' as an array, and starts the totals again."""
         values = self.values.numpy()
-        self.values.assign(np.where(np.arange(len(values)) < _CLOCKS, values, 0))
+        self.values.assign(self.without_totals())
         return Counts(*values[:_NAMED].tolist()), values[_NAMED:]

@@ -14,10 +14,11 @@ from tfq_policies.environments.base import EnvBatch
 from tfq_policies.training import faults
 from tfq_policies.training.collector import Acted, Collector
 from tfq_policies.training.learner import Learner
+from tfq_policies.training.overlap import OverlappedStep
 from tfq_policies.training.updater import Updater
 from tfq_policies.xla.direct_call import Xla, direct_call
 
-_CALLS_IN_A_LONG_ROUND = 4
+_CALLS_IN_A_LONG_ROUND, _UPDATES_IN_A_LONG_ROUND = 4, 8
 
 
 class HostStep:
@@ -31,7 +32,7 @@ class HostStep:
         self, collector: Collector, updater: Updater | None, xla: Xla, extras: Callable[[Acted], Nest] = lambda _: ()
     ) -> None:
         # Where rounds are long, learning is a call of its own, so that the collector is compiled only once.
-        is_apart = updater and updater.schedule.steps_per_round >= _CALLS_IN_A_LONG_ROUND * collector.num_envs
+        is_apart = updater and _has_long_rounds(collector, updater)
 
         def step(time_step: Nest) -> Nest:
             acted = collector.step(time_step, updater.learn if updater and not is_apart else None)
@@ -69,6 +70,9 @@ class Loop(abc.ABC):
             DivergenceError: An update was not finite.
         """
 
+    def settle(self) -> None:  # noqa: B027
+        """Brings the learner's variables up to the clock. Call it after `run`, before they are read or set."""
+
     def finish(self) -> None:  # noqa: B027
         """Is called after the run's last step, while the learner still has its last weights."""
 
@@ -76,9 +80,8 @@ class Loop(abc.ABC):
 class HostLoop(Loop):
     """Steps a Python environment between compiled calls. It begins with new episodes."""
 
-    def __init__(self, collector: Collector, updater: Updater | None, env_batch: EnvBatch, xla: Xla) -> None:
-        self._env_batch = env_batch
-        self._step = HostStep(collector, updater, xla)
+    def __init__(self, step: HostStep | OverlappedStep, env_batch: EnvBatch) -> None:
+        self._step, self._env_batch = step, env_batch
         self._actions: list[np.ndarray] | None = None
 
     def restart(self) -> None:
@@ -93,6 +96,10 @@ class HostLoop(Loop):
             actions = act(step(actions))
         self._actions = actions
         return act.steps
+
+    def settle(self) -> None:
+        if isinstance(self._step, OverlappedStep):
+            self._step.settle()
 
 
 class CompiledLoop(Loop):
@@ -118,7 +125,18 @@ class CompiledLoop(Loop):
 
 def loop_for(learner: Learner, env_batch: EnvBatch, learns: bool = True) -> Loop:
     """Returns the fastest loop that can step `env_batch`. Unless it `learns`, it only collects."""
-    parts = (learner.collector, learner.updater if learns else None)
-    if env_batch.tensor_environment is None:
-        return HostLoop(*parts, env_batch, learner.config.xla)
-    return CompiledLoop(*parts, env_batch.tensor_environment, learner.config.xla)
+    collector, updater, xla = learner.collector, learner.updater if learns else None, learner.config.xla
+    if env_batch.tensor_environment is not None:
+        return CompiledLoop(collector, updater, env_batch.tensor_environment, xla)
+    if updater and learner.config.overlap and _is_worth_overlapping(collector, updater):
+        return HostLoop(OverlappedStep(collector, updater, xla), env_batch)
+    return HostLoop(HostStep(collector, updater, xla), env_batch)
+
+
+def _has_long_rounds(collector: Collector, updater: Updater) -> bool:
+    return updater.schedule.steps_per_round >= _CALLS_IN_A_LONG_ROUND * collector.num_envs
+
+
+def _is_worth_overlapping(collector: Collector, updater: Updater) -> bool:
+    is_long = _has_long_rounds(collector, updater) and updater.schedule.updates_per_round >= _UPDATES_IN_A_LONG_ROUND
+    return is_long and not tf.config.functions_run_eagerly()

@@ -116,9 +116,11 @@ class Trainer:
                 until = min(config.steps, *((before // period + 1) * period for period in periods))
                 self.steps = slices.advance(before, until)
                 if self._is_due(snapshot_steps, before):
+                    self._loop.settle()
                     self._snapshots.take()
 
     def _finish(self) -> None:
+        self._loop.settle()
         if self._reported_steps < self.steps:
             self._report(evaluate=True)
         if result := self._selection.conclude(self.steps):
@@ -131,6 +133,7 @@ class Trainer:
         return period > 0 and self.steps // period > (self._reported_steps if since is None else since) // period
 
     def _report(self, evaluate: bool) -> None:
+        self._loop.settle()
         speed = round((self.steps - self._lap[0]) / (self.seconds - self._lap[1]), 1) or None
         result = self._selection.evaluate(self.steps) if evaluate else None
         figures = self._task.take_statistics() | (_columns(result) if result else {})
@@ -150,6 +153,7 @@ class Trainer:
         self._lap = (self.steps, self.seconds)
 
     def _save(self) -> None:
+        self._loop.settle()
         started = self.seconds
         try:
             self._checkpoint()

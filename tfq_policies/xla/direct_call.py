@@ -1,6 +1,6 @@
 """Calls a compiled function on NumPy arrays, without `tf.function`'s dispatch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Literal
 
 import numpy as np
@@ -50,6 +50,18 @@ class DirectCall:
         if self._debug_function:
             return self._debug_function(*inputs)
         return execute.execute(self._name, self._output_count, inputs + self._captures, None, self._context) or []
+
+    def detach_from(self, *others: DirectCall) -> dict[Hashable, tf.Variable]:
+        """Gives this call its own copy of each variable that it shares with `others`, so that they can run at once.
+
+        Returns the copies by the `ref()` of their originals.
+        """
+        theirs = {id(handle) for other in others for handle in other._captures}
+        shared = [variable for variable in self.concrete.variables if id(variable.handle) in theirs]
+        copies = {variable.ref(): tf.Variable(variable.read_value(), False) for variable in shared}
+        handles = {id(variable.handle): copies[variable.ref()].handle for variable in shared}
+        self._captures = [handles.get(id(handle), handle) for handle in self._captures]
+        return copies
 
     def pack(self, leaves: Sequence[np.ndarray]) -> Nest:
         """Returns flattened results in the structure that the function gave them."""
