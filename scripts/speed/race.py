@@ -27,7 +27,7 @@ from scripts.speed.peers.rows import LIBRARIES, OURS
 
 
 def run_ours(processes: Processes, name: str, seed: int) -> dict:
-    race = RACES[name]
+    race, config = RACES[name], SETTINGS / f"{name}.toml"  # Without that file, the task has a preset.
 
     def command(*words: object) -> str:
         process = processes.start(OURS, "default", ["-m", "tfq_policies", *words])
@@ -38,7 +38,7 @@ def run_ours(processes: Processes, name: str, seed: int) -> dict:
 
     with tempfile.TemporaryDirectory() as folder:
         run, started = Path(folder, "run"), time.perf_counter()
-        command("train", race.env, "--config", SETTINGS / f"{name}.toml", "--seed", seed, "--out", run)
+        command("train", race.env, *(("--config", config) if config.exists() else ()), "--seed", seed, "--out", run)
         seconds = time.perf_counter() - started
         steps = json.loads((run / "metrics.jsonl").read_text().splitlines()[-1])["steps"]
         episodes = ("--episodes", FRESH_EPISODES, "--seed", FRESH_SEED)
@@ -48,7 +48,9 @@ def run_ours(processes: Processes, name: str, seed: int) -> dict:
 
 def run_peer(processes: Processes, library: str, name: str, seed: int) -> dict:
     race, module = RACES[name], "race_pqn" if library == "pqn" else "race_sb3"
-    process = processes.start(library, race.peers[library], ["-m", f"scripts.speed.peers.{module}", library, name, seed])
+    process = processes.start(
+        library, race.peers[library], ["-m", f"scripts.speed.peers.{module}", library, name, seed]
+    )
     run, started = {"seconds": race.limit, "steps": 0, "reached": False}, time.perf_counter()
     stopper = threading.Timer(race.limit, process.kill)
     stopper.start()
@@ -63,8 +65,9 @@ def run_peer(processes: Processes, library: str, name: str, seed: int) -> dict:
     return run
 
 
-def median_time(runs: list[dict]) -> str:
+def median_time(by_seed: dict[str, dict]) -> str:
     """A run that missed the score is slower than every other, so the median may only have a lower bound."""
+    runs = by_seed.values()
     exact = statistics.median(run["seconds"] if run["reached"] else math.inf for run in runs)
     return f"{exact:.1f} s" if exact < math.inf else f"over {statistics.median(run['seconds'] for run in runs):.0f} s"
 
@@ -76,8 +79,7 @@ def describe(run: dict) -> str:
 
 def markdown(results: dict) -> str:
     lines = [
-        [RACES[name].title, LIBRARIES[library].title, median_time(list(runs.values()))]
-        + ["; ".join(map(describe, runs.values()))]
+        [RACES[name].title, LIBRARIES[library].title, median_time(runs), "; ".join(map(describe, runs.values()))]
         for name, libraries in results.items()
         for library, runs in libraries.items()
     ]
@@ -99,7 +101,9 @@ def main() -> None:
         for name in options.races or RACES:
             for seed in options.seeds:
                 for library in (each for each in (OURS, *RACES[name].peers) if each in options.only):
-                    run = run_ours(processes, name, seed) if library == OURS else run_peer(processes, library, name, seed)
+                    run = (
+                        run_ours(processes, name, seed) if library == OURS else run_peer(processes, library, name, seed)
+                    )
                     results.setdefault(name, {}).setdefault(library, {})[str(seed)] = run
                     stored.write_text(json.dumps(results, indent=1))
                     print(f"{name}: {library}, seed {seed}: {describe(run)}", file=sys.stderr)

@@ -4,25 +4,21 @@ import gc
 import importlib
 import os
 import sys
-from collections.abc import Callable
+
+# Keras imports these if it can, for its own `fit`, which no command calls. None in `sys.modules` says that it cannot.
+_OPTIONAL_FOR_KERAS = ("pandas", "scipy")
 
 
-def import_libraries() -> None:
+def load_libraries() -> None:
     """Imports TF-Agents as quickly as it can be done, and runs no TensorFlow operation."""
-    # The libraries make a million objects that live for ever, and collections would visit them again and again.
-    gc.disable()
+    hidden = dict.fromkeys(name for name in _OPTIONAL_FOR_KERAS if name not in sys.modules)
+    sys.modules.update(hidden)  # type: ignore[arg-type]
     try:
         importlib.import_module("tf_agents")
     finally:
-        gc.freeze()
-        gc.enable()
-
-
-def load_libraries(first: Callable[[], None] | None = None) -> None:
-    """Imports TF-Agents, and calls `first` before TensorFlow's first operation."""
-    import_libraries()
-    if first:
-        first()
+        for name in hidden:
+            del sys.modules[name]
+    gc.freeze()  # What the libraries have made lives for ever.
 
 
 def allow_local_modules() -> None:

@@ -1,6 +1,7 @@
 """Prepares for TensorFlow and TF-Agents without importing them: Keras 2, no idle notices, advice if one is missing."""
 
 import contextlib
+import gc
 import os
 import sys
 import warnings
@@ -31,7 +32,8 @@ def prepare() -> None:
         warnings.filterwarnings("ignore", message, DeprecationWarning)
     # A machine without a GPU is logged as an error. A true failure also raises, so nothing is lost with the log.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    import_hooks.around("tensorflow", lambda _: stderr.held_back(_NOTICES))
+    import_hooks.around("tensorflow", _quietly)
+    import_hooks.around("tf_agents", _without_collections)
 
 
 def _require_keras_2() -> None:
@@ -43,6 +45,24 @@ def _require_keras_2() -> None:
             "tf.keras is already bound to Keras 3, but TF-Agents needs Keras 2. Import tfq_policies "
             "before anything uses tf.keras, or set TF_USE_LEGACY_KERAS=1 in the environment."
         )
+
+
+@contextlib.contextmanager
+def _quietly(module: ModuleType) -> Iterator[None]:
+    with stderr.held_back(_NOTICES), _without_collections(module):
+        yield
+
+
+@contextlib.contextmanager
+def _without_collections(_: ModuleType) -> Iterator[None]:
+    """These libraries make a million objects as they load, and collections would visit them again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @contextlib.contextmanager

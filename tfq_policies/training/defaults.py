@@ -16,7 +16,7 @@ from tfq_policies.runs.config import Config
 from tfq_policies.xla.table import row_bytes
 
 _UPDATES, _ROUNDS = 25_000, 400
-_STEPS_PER_ENV = 3_000
+_STEPS_PER_ENV, _LONG_RUN = 3_000, 250_000
 _REPLAY_BYTES = 3e9
 _LARGE_IMAGE = 2_000  # Numbers in one observation.
 _MANY_ENVS, _FEWEST_STEPS_PER_ENV = 64, 200
@@ -85,7 +85,9 @@ def with_schedules(config: Config) -> Config:
     steps, is_ours = config.steps, config.epsilon == "auto" and config.exploration == "epsilon"
     is_warm = bool(config.start_from)
     may_be_sparse = is_ours and config.normalize_rewards and not is_warm
-    learning_rate = (2e-3 if config.batch_size > 32 else 5e-4) * (0.3 if is_warm else 1)
+    # A long run learns from each step only a few times, so it must take more from each.
+    haste = float(np.clip(math.sqrt(steps / _LONG_RUN), 1, 2))
+    learning_rate = (2e-3 * haste if config.batch_size > 32 else 5e-4) * (0.3 if is_warm else 1)
     return filled(
         config,
         learning_rate=(learning_rate, 0.0, steps),

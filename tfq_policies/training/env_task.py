@@ -13,12 +13,13 @@ import tensorflow as tf
 from tfq_policies.environments.games.batches import GameBatch
 from tfq_policies.environments.sources import EnvBatch, Source, can_copy, open_batch
 from tfq_policies.runs.config import Config
-from tfq_policies.training import builders, defaults, evaluation, game_defaults, log_replay, tasks
+from tfq_policies.training import builders, defaults, evaluation, game_defaults, tasks, threads
 from tfq_policies.training.evaluation import Evaluation, Evaluator
 from tfq_policies.training.info_means import InfoMeans
 from tfq_policies.training.learner import Learner
 from tfq_policies.training.loops import HostLoop, Loop, loop_for
 from tfq_policies.training.overview import overview
+from tfq_policies.training.prefill import Prefill
 from tfq_policies.training.self_play import SelfPlayEvaluator
 from tfq_policies.training.snapshots import Snapshots
 from tfq_policies.training.task import Evaluate, Task
@@ -35,15 +36,17 @@ class EnvTask(Task):
         self, env: Source, config: Config, stack: contextlib.ExitStack, make_loop: MakeLoop = loop_for
     ) -> None:
         source = tasks.training_source(env, config)
-        self._prefill = log_replay.Prefill(config.data)
+        self._prefill = Prefill(config.data)
         config = self._prefill.with_room(config)
         given, config = config, defaults.before_opening(config, source)
+        threads.choose_before_opening(source, config)
         batch = open_batch(source, config.num_envs, config.seed)
         if isinstance(batch, GameBatch):
             config = game_defaults.for_game(given, batch)
             batch = batch.resized(config.num_envs, config.seed)
         self.env_batch = batch
         stack.callback(batch.close)
+        threads.choose(batch.observation_spec, config)
         super().__init__(builders.learner(config, batch.observation_spec, batch.action_spec, self.num_envs))
         self._make_loop, self.info_means = make_loop, InfoMeans(batch)
         self.env_id = env if isinstance(env, str) else None

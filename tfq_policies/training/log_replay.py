@@ -1,27 +1,18 @@
 """Puts a log into a learner's replay, as though its collector had played those episodes."""
 
-import functools
-import logging
-
 import numpy as np
 import tensorflow as tf
 from tf_agents.trajectories import Trajectory
 
 from tfq_policies.core import specs
 from tfq_policies.core.specs import Nest
-from tfq_policies.data import sources
 from tfq_policies.data import specs as log_specs
-from tfq_policies.data.fqe import LONGEST_EPISODE
 from tfq_policies.data.log import Log
-from tfq_policies.runs.config import Config
 from tfq_policies.training.learner import Learner
 from tfq_policies.xla.direct_call import direct_call
 from tfq_policies.xla.table import row_bytes
 
 _BYTES_AT_ONCE = 2**25
-_LEAST_ROOM_TO_PLAY, _MOST_ROOM_TO_PLAY = 100_000, 1_000_000
-
-_logger = logging.getLogger(__name__)
 
 
 def fill(learner: Learner, log: Log, streams: np.ndarray) -> None:
@@ -56,30 +47,3 @@ def conformed(log: Log, observation_spec: Nest, action_spec: Nest) -> Log:
     for actions, spec in zip(tf.nest.flatten(log.actions), tf.nest.flatten(action_spec), strict=True):
         log_specs.check_bounds("actions", actions, spec)
     return log
-
-
-class Prefill:
-    """The log at `path`, if there is one, that a run on an environment starts with. It is read only when needed."""
-
-    def __init__(self, path: str) -> None:
-        self._path = path
-
-    @functools.cached_property
-    def _log(self) -> Log:
-        log = sources.read_log(self._path)
-        _logger.info(sources.describe(log))
-        return log.cut(LONGEST_EPISODE)
-
-    def with_room(self, config: Config) -> Config:
-        """Makes a replay whose size is left to choice large enough to keep the log beside what is played."""
-        if not self._path or config.replay_capacity != "auto":
-            return config
-        room = int(np.clip(config.steps, _LEAST_ROOM_TO_PLAY, _MOST_ROOM_TO_PLAY))
-        return config.replace(replay_capacity=len(self._log) + room)
-
-    def fill(self, learner: Learner) -> None:
-        """Deals the log to the environments of a learner that has not yet played, and lets go of it."""
-        if self._path:
-            log = conformed(self._log, learner.policy.preprocessing.input_spec, learner.policy.action_spec)
-            del self._log
-            fill(learner, log, log.streams(learner.collector.num_envs))

@@ -20,7 +20,7 @@ from tfq_policies.policies.compiled import CompiledPolicy
 from tfq_policies.policies.labelled import LabelledPolicy
 from tfq_policies.runs.config import Config
 from tfq_policies.runs.settings import Default
-from tfq_policies.training import builders, defaults, faults, log_replay
+from tfq_policies.training import builders, defaults, faults, log_replay, threads
 from tfq_policies.training.estimate import actions_of
 from tfq_policies.training.evaluation import Evaluation
 from tfq_policies.training.learner import Learner
@@ -66,6 +66,7 @@ class LogTask(Task):
 
     def __init__(self, log: Log, config: Config, task_specs: tuple[Nest, Nest] | None = None) -> None:
         observation_spec, action_spec = task_specs or log_specs.own_specs(log)
+        threads.choose(observation_spec, config)
         if not all(leaf.dtype.is_integer for leaf in tf.nest.flatten(action_spec)):
             raise DataError("fit needs discrete actions, but the log's are not whole numbers. Number them from 0.")
         log, held_out, judged = _split(log, config.seed)

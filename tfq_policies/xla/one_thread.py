@@ -3,6 +3,7 @@
 import os
 
 import tensorflow as tf
+from tensorflow.python.eager import context
 
 from tfq_policies.errors import ConfigError
 from tfq_policies.xla import compilation
@@ -14,8 +15,8 @@ _NARROW_SCHEDULE = "--xla_cpu_scheduler_type=CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED
 def use_one_thread() -> None:
     """Keeps each operation on one thread, for the rest of the process. Call it before TensorFlow's first operation.
 
-    Small dense networks then train sooner, and large or convolutional ones later. The `train` command decides
-    this for itself.
+    Small dense networks then train sooner, and large or convolutional ones later. `train` and `fit` decide
+    this for themselves, except at a prompt or in a notebook.
     """
     try:
         tf.config.threading.set_intra_op_parallelism_threads(1)
@@ -29,6 +30,11 @@ def use_one_thread() -> None:
         compilation.start_xla()
     finally:
         del os.environ["XLA_FLAGS"]
+
+
+def can_be_set() -> bool:
+    """Says whether TensorFlow has yet to run its first operation."""
+    return not context.context()._initialized
 
 
 def is_in_force() -> bool:

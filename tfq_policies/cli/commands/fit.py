@@ -45,17 +45,14 @@ def fit(
     assignments = [*(assignments or ()), *(f"{key}={text}" for key, text in flags.items() if text is not None)]
     overrides = dict(map(settings.parse_assignment, assignments))
     console, folder = plain_console(), RunFolder(out or fresh_folder(Path(data).stem))
-    chosen = resuming.choose_config(None, config, overrides, folder if out or not resume else None, resume)
+    resuming.choose_config(None, config, overrides, folder if out or not resume else None, resume)
     columns = Columns(observation, action, reward, terminated, truncated, episode, time, mask, category, ignore)
     log = sources.read_log(data, columns.over(folder.path) if resume else columns)
     console.print(sources.describe(log))
-    startup.import_libraries()
-    from tfq_policies.cli import threads
-    from tfq_policies.data.specs import own_specs
+    startup.load_libraries()
     from tfq_policies.training.fit import fit as learn
 
     startup.allow_local_modules()
-    startup.load_libraries(threads.setup_for_spec(own_specs(log)[0], chosen))
 
     def show(report: Report) -> None:
         if report.eval_figures and report.figures:

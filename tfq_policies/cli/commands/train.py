@@ -57,21 +57,22 @@ def train(
 
         plan = Plan(actors=actors, address=address, expose=expose, on_notice=console.print)
         if plan.is_follower:
-            startup.load_libraries(plan.connect)
+            startup.load_libraries()
+            plan.connect()
             startup.allow_local_modules()
             plan.train(env)
             return
     chosen = resuming.choose_config(env, config, overrides, folder if out or not resume else None, resume)
     doing = "Resuming" if folder.holds_run() else "There is no run to resume. Training" if resume else "Training"
     has_preset = not (config or folder.holds_run()) and resuming.preset_for(env)
-    startup.import_libraries()
-    from tfq_policies.cli import threads
+    startup.load_libraries()
     from tfq_policies.training import game_defaults, job
 
     startup.allow_local_modules()
     chosen = chosen if is_in_cluster else game_defaults.for_id(chosen, env)
     console.print(f"{doing} {env} for {chosen.steps:,} steps in {folder.path}" + ", on its preset" * bool(has_preset))
-    startup.load_libraries(plan.connect if plan and is_in_cluster else threads.setup_for(env, chosen))
+    if plan and is_in_cluster:
+        plan.connect()
     display = ProgressDisplay(console, chosen.steps)
     try:
         with display:

@@ -10,8 +10,9 @@ from gymnasium import register, spaces
 from tests import modes
 from tests.environments.fakes import Fixed
 from tfq_policies import Config, use_one_thread
-from tfq_policies.cli.threads import suits_one_thread
+from tfq_policies.environments.sources import open_batch
 from tfq_policies.errors import ConfigError
+from tfq_policies.training import tasks, threads
 from tfq_policies.xla import one_thread
 
 register("ThreadsBoard-v0", lambda: Fixed(spaces.Box(0, 1, (6, 7, 2))))
@@ -31,14 +32,30 @@ class ThreadsTest(modes.TestCase):
         ("ThreadsBoard-v0", {"conv": []}, True),
     )
     def test_only_a_small_dense_network_gets_one_thread(self, env, settings, expected):
-        self.assertEqual(suits_one_thread(env, Config(**settings)), expected)
+        config = Config(**settings)
+        spec = open_batch(tasks.training_source(env, config)).observation_spec
+        self.assertEqual(threads.suits_one_thread(spec, config, env.startswith("xla/")), expected)
 
-    def test_one_thread_is_set_and_leaves_no_flag_behind(self):
+    @parameterized.parameters(({}, False, True), ({"TF_NUM_INTRAOP_THREADS": "2"}, False, False), ({}, True, False))
+    def test_the_choice_is_left_to_a_user_who_asked_or_is_at_a_prompt(self, variables, has_prompt, expected):
+        self.enter_context(mock.patch.dict(os.environ, variables, clear=True))
+        self.enter_context(mock.patch.object(tf.config.threading, "get_intra_op_parallelism_threads", lambda: 0))
+        self.enter_context(mock.patch.object(one_thread, "can_be_set", lambda: True))
+        self.enter_context(mock.patch.object(threads, "_has_chosen_one", False))
+        self.enter_context(mock.patch.dict(vars(sys), {"ps1": ">>> "} if has_prompt else {}))
+        with mock.patch.object(one_thread, "use_one_thread") as use:
+            threads.choose_before_opening("xla/CartPole-v1", Config())
+        self.assertEqual(use.called, expected)
+        with self.assertLogs(threads.__name__) if expected else self.assertNoLogs(threads.__name__):
+            threads.choose(tf.TensorSpec([4]), Config(hidden=[1024, 1024]))
+
+    def test_train_sets_one_thread_and_leaves_no_flag_behind(self):
         program = (
-            "import os, tfq_policies, tensorflow as tf; tfq_policies.use_one_thread(); "
+            "import os, tfq_policies, tensorflow as tf; "
+            "tfq_policies.train('CartPole-v1', steps=0, eval_steps=0, xla=False); "
             "print(tf.config.threading.get_intra_op_parallelism_threads(), os.environ.get('XLA_FLAGS'))"
         )
-        variables = {name: value for name, value in os.environ.items() if name != "XLA_FLAGS"}
+        variables = {name: value for name, value in os.environ.items() if not name.startswith(("XLA_", "TF_NUM"))}
         self.assertEqual(
             subprocess.check_output([sys.executable, "-c", program], env=variables).split(), [b"1", b"None"]
         )
