@@ -108,13 +108,13 @@ def _rates(config: Config, stored: Config, clock: Clock) -> Rates:
 def _terms(config: Config, stored: Config, clock: Clock, units: Normalizer, penalty: Penalty | None) -> Terms:
     if (td_lambda := config.td_lambda) == "off":
         return Terms(penalty=penalty)
-    # It falls to 0, so that what is learnt in the end is the value of the greedy policy. It is for data that is
-    # mostly greedy, as that of a log, of a game or of a user's own epsilon need not be.
+    # It reaches 0 while the learning rate can still undo its bias, so what is learnt in the end is the greedy policy's
+    # value. It is for data that is mostly greedy, as that of a log, of a game or of a user's own epsilon need not be.
     is_greedy = stored.epsilon == "auto" and not penalty
     tolerance = _TOLERANCE if config.normalize_rewards and config.td_lambda and is_greedy else 0.0
     return Terms(
         lambda: schedules.at(td_lambda, clock()),
-        lambda: schedules.linear(tolerance, 0.0, config.steps, clock()),
+        lambda: schedules.linear(tolerance, 0.0, config.steps * 6 // 10, clock()),
         units.ceiling,
         (lambda: schedules.at(config.action_gap, clock())) if config.action_gap else None,
         penalty,
