@@ -1,7 +1,7 @@
 """Calls a compiled function on NumPy arrays, without `tf.function`'s dispatch."""
 
-from collections.abc import Callable, Hashable, Sequence
-from typing import Literal
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
 
 import numpy as np
 import tensorflow as tf
@@ -51,7 +51,7 @@ class DirectCall:
             return self._debug_function(*inputs)
         return execute.execute(self._name, self._output_count, inputs + self._captures, None, self._context) or []
 
-    def detach_from(self, *others: DirectCall) -> dict[Hashable, tf.Variable]:
+    def detach_from(self, *others: DirectCall) -> dict[Any, tf.Variable]:
         """Gives this call its own copy of each variable that it shares with `others`, so that they can run at once.
 
         Returns the copies by the `ref()` of their originals.

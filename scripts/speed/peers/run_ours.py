@@ -13,8 +13,13 @@ from scripts.speed.peers.rows import Row
 from tfq_policies import Config, use_one_thread
 from tfq_policies import train as train_job
 
+# isort: split
+import tensorflow as tf
+
 if os.environ.get("TF_NUM_INTRAOP_THREADS") == "1":
     use_one_thread()
+else:  # Or `train` would choose, on the first row, for all the others.
+    tf.config.threading.set_intra_op_parallelism_threads(os.process_cpu_count())
 
 
 def train(row: Row, meter: Meter, seed: int) -> None:
