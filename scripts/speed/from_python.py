@@ -1,4 +1,4 @@
-"""Times a whole script that calls `train` beside the command that does the same: python -m scripts.speed.from_python."""
+"""Times a whole script that calls `train`, beside the command that does the same."""
 
 import statistics
 import subprocess
