@@ -116,6 +116,9 @@ def interfaces() -> None:
     ways: dict[str, Callable[[Meter], None]] = {
         "`QLearner`": through_q_learner,
         "`train`, Gymnasium": functools.partial(through_train, HOSTED),
+        "`train`, Gymnasium, 32 updates each 32 steps": functools.partial(
+            through_train, HOSTED, steps_per_round=32, updates_per_round=32
+        ),
         "`train`, compiled": functools.partial(through_train, COMPILED),
         "`train`, compiled, double, dueling, 3-step, prioritized": functools.partial(
             through_train, COMPILED, **everything

@@ -19,6 +19,7 @@ TINY = Config(
     num_envs=1,
     updates_per_round=1,
     layer_norm=False,
+    overlap=True,
     hidden=(4,),
     dueling=False,
     advantage_scale=1.0,

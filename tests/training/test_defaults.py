@@ -123,6 +123,8 @@ class DefaultsTest(modes.TestCase):
         self.assertAllClose(rates(20_000, 2_000)[0], rates(200_000, 20_000)[0])
         self.assertAllClose([rates(steps, steps)[1] for steps in (100_000, 1_000_000)], [0.02, 0.005])
         self.assertAllClose([rates(steps, 0)[0] for steps in (250_000, 1_000_000, 9_000_000)], [2e-3, 4e-3, 4e-3])
+        own_epsilon = builders.learner(SMALL.replace(steps=1_000_000, epsilon=0.1), *SPECS, 1)
+        self.assertAllClose(own_epsilon.updater.rates.learning_rate(), 2e-3)
         self.assertEqual(rates(20_000, 20_000)[0], 0)
         self.assertGreater(rates(20_000, 30_000)[0], 0)
 

@@ -1,3 +1,5 @@
+from unittest import mock
+
 """By default, XLA is left out where large convolutions at full resolution would make it the slower path."""
 
 import tensorflow as tf
@@ -24,4 +26,7 @@ class DefaultPathTest(modes.TestCase):
 
         for function in (lambda start: convolve(0, start), nested):
             traced = tf.function(function, jit_compile=True, autograph=False).get_concrete_function(tf.TensorSpec([]))
-            self.assertEqual(compilation.suits_xla(traced), suits or bool(tf.config.get_visible_devices("GPU")))
+            with mock.patch.object(compilation, "_uses_onednn", lambda: True):
+                self.assertEqual(compilation.suits_xla(traced), suits or bool(tf.config.get_visible_devices("GPU")))
+            with mock.patch.object(compilation, "_uses_onednn", lambda: False):
+                self.assertTrue(compilation.suits_xla(traced))

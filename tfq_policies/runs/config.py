@@ -92,7 +92,9 @@ class Config:
     sequence_length: int = setting(8, "Transitions in a window of a recurrent network.", 1, 4096)
     steps_per_round: int = setting("auto", "Environment steps in a round.", 1)
     updates_per_round: int = setting("auto", "Updates after them.", 0)
-    overlap: bool = setting(True, "Step Python environments during a round's updates, if it has 8 or more.")
+    overlap: bool = setting(
+        "auto", "Step Python environments during a round's updates, if it has 8 or more; `auto` does, except in a game."
+    )
     learning_starts: int = setting("auto", "Steps of uniformly random legal actions before the first update.", 0)
     target_update_steps: int = setting("auto", "Steps between updates of the target network.", 1)
     target_update_tau: float = setting(1.0, "The share of the way that each moves it; 1 copies.", _TINY, 1)

@@ -57,6 +57,7 @@ def for_task(config: Config, observation_spec: Nest, action_spec: Nest, num_envs
         config.replace(normalize_rewards=False) if has_fixed_support else config,
         num_envs=num_envs,
         layer_norm=True,
+        overlap=True,
         exploration="epsilon",
         hidden=(512,) if is_large else (128, 128),
         batch_size=32 if is_large else 128,
@@ -86,7 +87,8 @@ def with_schedules(config: Config) -> Config:
     is_warm = bool(config.start_from)
     may_be_sparse = is_ours and config.normalize_rewards and not is_warm
     # A long run learns from each step only a few times, so it must take more from each.
-    haste = float(np.clip(math.sqrt(steps / _LONG_RUN), 1, 2))
+    is_sparing = is_ours and 8 * config.updates_per_round <= config.steps_per_round
+    haste = float(np.clip(math.sqrt(steps / _LONG_RUN), 1, 2)) if is_sparing else 1.0
     learning_rate = (2e-3 * haste if config.batch_size > 32 else 5e-4) * (0.3 if is_warm else 1)
     return filled(
         config,

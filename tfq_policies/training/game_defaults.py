@@ -91,6 +91,7 @@ def _with_learning(config: Config, traits: Traits) -> Config:
     config = filled(
         config,
         num_envs=period // 8,
+        overlap=False,
         batch_size=_BATCH_SIZE,
         epsilon=epsilon[1] if config.start_from else epsilon,
         replay_capacity=int(np.clip(steps, 100_000, 400_000)),

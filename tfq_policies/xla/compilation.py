@@ -10,6 +10,7 @@ from tensorflow.compiler.tf2xla.python import xla
 from tensorflow.core.framework import node_def_pb2
 from tensorflow.python.autograph.core import config as autograph_config
 from tensorflow.python.saved_model import save_context
+from tensorflow.python.util import _pywrap_util_port
 
 from tfq_policies.core.specs import Nest
 
@@ -20,8 +21,8 @@ _HOST_OPS = (
     *("SparseTensorDense", "SparseReorder", "DenseBincount", "ImageProjectiveTransform", "CropAndResize"),
     *("ResizeArea", "ResizeBicubic", "ResizeNearestNeighborGrad", "ScaleAndTranslate"),
 )
-# On a CPU, XLA's convolutions at full resolution take about twice as long as TensorFlow's own. Once they write
-# this many numbers in a call, that costs more than compiling the rest saves.
+# Where TensorFlow uses oneDNN, XLA's convolutions at full resolution take about twice as long as its own. Once they
+# write this many numbers in a call, that costs more than compiling the rest saves.
 _MOST_CONVOLVED = 4_000_000
 
 # A user's `tf.function` would have AutoGraph rewrite this package, which takes seconds and breaks newer Python.
@@ -73,6 +74,11 @@ def start_xla() -> None:
     tf.function(lambda: tf.constant(0), jit_compile=True, autograph=False)()
 
 
+def _uses_onednn() -> bool:
+    """It does by default only on a CPU with instructions for neural networks, such as AVX-512's."""
+    return _pywrap_util_port.IsMklEnabled()
+
+
 def _nodes(concrete: Any) -> Iterator[node_def_pb2.NodeDef]:
     graph = concrete.graph.as_graph_def(add_shapes=True)
     yield from graph.node
@@ -99,7 +105,7 @@ def suits_xla(concrete: Any) -> bool:
         if reads_text or node.op.startswith(_HOST_OPS):
             return False
         convolved += _convolved(node)
-    return convolved <= _MOST_CONVOLVED or has_gpu()
+    return convolved <= _MOST_CONVOLVED or has_gpu() or not _uses_onednn()
 
 
 def compiled(function: Callable[..., Nest], jit_compile: bool | None = None) -> Callable[..., Nest]:

@@ -24,8 +24,8 @@ class Race:
 
 
 RACES = {
-    "cartpole": Race("CartPole to 475", "CartPole-v1", 475, {"sb3": "one", "sbx": "pinned"}, 120),
-    "lander": Race("LunarLander to 200", "LunarLander-v3", 200, {"sb3": "one", "sbx": "pinned"}, 300),
+    "cartpole": Race("CartPole to 475", "CartPole-v1", 475, {"sb3": "default", "sbx": "pinned"}, 120),
+    "lander": Race("LunarLander to 200", "LunarLander-v3", 200, {"sb3": "default", "sbx": "pinned"}, 300),
     "breakout": Race("MinAtar Breakout to 15", REAL_BREAKOUT, 15, {"sb3": "default", "sbx": "pinned"}, 200),
     "breakout-xla": Race(
         "MinAtar Breakout, compiled, to 18", "xla/MinAtar-Breakout", 18, {"pqn": "default"}, 900, REAL_BREAKOUT
