@@ -1,6 +1,6 @@
-from unittest import mock
-
 """By default, XLA is left out where large convolutions at full resolution would make it the slower path."""
+
+from unittest import mock
 
 import tensorflow as tf
 from absl.testing import parameterized
