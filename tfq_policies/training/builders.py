@@ -112,9 +112,14 @@ def _terms(config: Config, stored: Config, clock: Clock, units: Normalizer, pena
     # value. It is for data that is mostly greedy, as that of a log, of a game or of a user's own epsilon need not be.
     is_greedy = stored.epsilon == "auto" and not penalty
     tolerance = _TOLERANCE if config.normalize_rewards and config.td_lambda and is_greedy else 0.0
+
+    def tolerance_now() -> tf.Tensor:
+        early, late = (schedules.linear(tolerance, 0.0, config.steps * tenths // 10, clock()) for tenths in (6, 10))
+        return early + units.sparsity * (late - early)  # Rare rewards need long traces to the end.
+
     return Terms(
         lambda: schedules.at(td_lambda, clock()),
-        lambda: schedules.linear(tolerance, 0.0, config.steps * 6 // 10, clock()),
+        tolerance_now,
         units.ceiling,
         (lambda: schedules.at(config.action_gap, clock())) if config.action_gap else None,
         penalty,
