@@ -1,6 +1,7 @@
 """What the defaults promise: any units, unbiased values, and sizes that follow the run."""
 
 import threading
+import types
 
 import gymnasium
 import numpy as np
@@ -127,6 +128,16 @@ class DefaultsTest(modes.TestCase):
         self.assertAllClose(own_epsilon.updater.rates.learning_rate(), 2e-3)
         self.assertEqual(rates(20_000, 20_000)[0], 0)
         self.assertGreater(rates(20_000, 30_000)[0], 0)
+
+    def test_the_tolerance_of_traces_ends_early_unless_rewards_are_sparse(self):
+        stored = defaults.for_task(tfq.Config(steps=1_000), *SPECS, 1)
+
+        def tolerance(sparsity, clock):
+            units = types.SimpleNamespace(sparsity=sparsity, ceiling=None)
+            return builders._terms(defaults.with_schedules(stored), stored, lambda: clock, units, None).tolerance()
+
+        found = [tolerance(0.0, 300), tolerance(0.0, 600), tolerance(1.0, 600), tolerance(1.0, 1_000)]
+        self.assertAllClose(found, [0.15, 0, 0.12, 0])
 
     def test_building_repeats_in_threads_and_leaves_the_global_seed_alone(self):
         def weights():
