@@ -10,6 +10,7 @@ import tfq_policies as tfq
 from tests import modes
 from tests.agents.fixtures import FIRST, LAST, MID, echo_agent, window
 from tfq_policies.agents.td import Terms
+from tfq_policies.agents.traces import Trace
 
 VALUES = [[0, 0], [5, 3], [10, 0]]
 ONE_STEP, TWO_STEPS = 1 + 0.9 * 5, 1 + 0.9 * 2 + 0.81 * 10
@@ -41,10 +42,16 @@ class LambdaTargetTest(modes.TestCase):
 
     @modes.all_modes
     def test_an_action_within_the_tolerance_counts_in_part(self, mode):
-        agent = echo_agent(n_step_update=2, td_terms=Terms(lambda: 1.0, lambda: 2 / math.log(2)))
+        agent = echo_agent(n_step_update=2, td_terms=Terms(lambda: 0.0, lambda *_: Trace(1.0, 2 / math.log(2))))
         value = (5 + 3) / 2
         expected = 1 + 0.9 * (value + (2 + 0.9 * 10 - value) / 2)
         self.assertAllClose(errors(mode, agent, window(VALUES, [1, 2], actions=[0, 1])), [expected])
+
+    def test_a_trace_is_fitted_to_the_one_step_errors_of_the_stored_actions(self):
+        seen = []
+        agent = echo_agent(n_step_update=2, td_terms=Terms(lambda: 0.0, lambda *each: seen.append(each) or Trace(0.0)))
+        agent.td_loss().targeted(window(VALUES, [1, 2], actions=[0, 1]), 2, 2, tf.zeros([2], tf.int64))
+        self.assertAllClose(seen, [([[2 + 0.9 * 10 - 3]], [[True]])])
 
     @modes.all_modes
     def test_a_return_stops_at_the_ceiling(self, mode):

@@ -20,6 +20,7 @@ TINY = Config(
     updates_per_round=1,
     layer_norm=False,
     overlap=True,
+    muon=False,
     hidden=(4,),
     dueling=False,
     advantage_scale=1.0,

@@ -104,7 +104,7 @@ class DefaultsTest(modes.TestCase):
     def test_sizes_follow_the_run_and_what_the_user_has_set(self):
         def resolved(**settings):
             config = defaults.before_opening(tfq.Config(**settings), None)
-            config = defaults.for_task(config, *SPECS, config.num_envs)
+            config = defaults.for_task(config, SPECS[0], config.num_envs)
             return config.num_envs, config.steps_per_round, config.updates_per_round, config.learning_starts
 
         self.assertEqual(resolved(), (8, 256, 64, 1_000))
@@ -120,7 +120,7 @@ class DefaultsTest(modes.TestCase):
             learner.counters.add(steps=clock)
             return [learner.updater.rates.learning_rate(), learner.collector.rate()]
 
-        self.assertAllClose(rates(10_000, 1_000), rates(100_000, 10_000))
+        self.assertAllClose(rates(10_000, 2_500), rates(40_000, 10_000))
         self.assertAllClose(rates(20_000, 2_000)[0], rates(200_000, 20_000)[0])
         self.assertAllClose([rates(steps, steps)[1] for steps in (100_000, 1_000_000)], [0.02, 0.005])
         self.assertAllClose([rates(steps, 0)[0] for steps in (250_000, 1_000_000, 9_000_000)], [2e-3, 4e-3, 4e-3])
@@ -129,15 +129,30 @@ class DefaultsTest(modes.TestCase):
         self.assertEqual(rates(20_000, 20_000)[0], 0)
         self.assertGreater(rates(20_000, 30_000)[0], 0)
 
-    def test_the_tolerance_of_traces_ends_early_unless_rewards_are_sparse(self):
-        stored = defaults.for_task(tfq.Config(steps=1_000), *SPECS, 1)
-
-        def tolerance(sparsity, clock):
+    def test_traces_follow_the_errors_unless_rewards_are_sparse_or_lambda_is_set(self):
+        def trace(errors, sparsity=0.0, **settings):
+            stored = defaults.for_task(tfq.Config(steps=1_000, **settings), SPECS[0], 1)
             units = types.SimpleNamespace(sparsity=sparsity, ceiling=None)
-            return builders._terms(defaults.with_schedules(stored), stored, lambda: clock, units, None).tolerance()
+            terms = builders._terms(defaults.with_schedules(stored), stored, lambda: 500, units, None)
+            return tuple(terms.trace(tf.constant([errors]), tf.ones([1, 2], tf.bool)))
 
-        found = [tolerance(0.0, 300), tolerance(0.0, 600), tolerance(1.0, 600), tolerance(1.0, 1_000)]
-        self.assertAllClose(found, [0.15, 0, 0.12, 0])
+        noise, bias = [1.0, -1.0], [1.0, 1.0]
+        found = [trace(noise), trace(bias), trace(noise, 1.0), trace(bias, td_lambda=0.5)]
+        self.assertAllClose(found, [(0.7, 0), (0.98, 0.3), (0.8, 0.15), (0.5, 0.3)])
+
+    def test_muon_and_a_deep_network_come_only_with_our_own_choice_of_network(self):
+        def chosen(shape, from_log=False, **settings):
+            config = defaults.for_task(tfq.Config(**settings), tf.TensorSpec(shape), 1, from_log)
+            return config.muon, config.hidden
+
+        self.assertEqual(chosen([3]), (True, (64, 64, 64, 64)))
+        self.assertEqual(chosen([10, 10, 4]), (True, (128, 64, 64)))
+        self.assertEqual(chosen([84, 84]), (False, (512,)))
+        self.assertEqual(chosen([3], hidden=[256, 256]), (False, (256, 256)))
+        for settings in ({"muon": False}, {"optimizer": "my:sgd"}, {"network": "my:Net"}, {"from_log": True}):
+            self.assertEqual(chosen([3], **settings), (False, (128, 128)))
+        with self.assertRaisesRegex(ConfigError, "muon is for the built-in network"):
+            tfq.Config(muon=True, optimizer="my:sgd")
 
     def test_building_repeats_in_threads_and_leaves_the_global_seed_alone(self):
         def weights():

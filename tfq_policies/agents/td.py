@@ -9,6 +9,7 @@ import tensorflow as tf
 from tf_agents.trajectories import Trajectory, Transition
 
 from tfq_policies.action_values.base import ActionValue, Estimate
+from tfq_policies.agents.traces import Trace
 from tfq_policies.core import randomness, specs
 from tfq_policies.core.returns import Returns, lambda_returns, n_step_returns, transitions
 from tfq_policies.core.specs import Nest
@@ -63,8 +64,7 @@ class Terms:
     Attributes:
         td_lambda: Gives lambda, which makes each return a lambda-return of the greedy policy. Without it, an n-step
             return counts whatever was done next, exploration included.
-        tolerance: Gives the difference in value within which the next action counts as greedy, for a scalar head.
-            Of two actions that seem about as good, the larger value is mostly error, which a max would add up.
+        trace: Gives a scalar head its trace instead, from its one-step errors `[B, T]` and which of them are real.
         ceiling: Gives the most that a return can be, at which a scalar head's lambda-return is clipped.
         action_gap: Gives the share of an action's shortfall from the best that is taken off such a return, which is
             advantage learning (Bellemare et al., 2016). Small differences then outgrow the network's errors.
@@ -73,7 +73,7 @@ class Terms:
     """
 
     td_lambda: Callable[[], tf.Tensor | float] | None = None
-    tolerance: Callable[[], tf.Tensor | float] = lambda: 0.0
+    trace: Callable[[tf.Tensor, tf.Tensor], Trace] | None = None
     ceiling: Callable[[], tf.Tensor | float] = lambda: math.inf
     action_gap: Callable[[], tf.Tensor | float] | None = None
     penalty: Penalty | None = None
@@ -174,7 +174,9 @@ class TdLoss(NamedTuple):
         valid = transitions(window)
         step = self._target(Returns(window.reward[:, :-1], self.gamma * window.discount[:, :-1], (), valid), after)
         best = step.mean(step.parts)[..., 0]
-        as_good = tf.exp(-tf.abs(best - after.taken) / tf.cast(self.terms.tolerance(), best.dtype))
+        errors = (step.rewards + step.discounts * best)[:, 1:] - after.taken[:, :-1]
+        decay, tolerance = self.terms.trace(errors, valid[:, 1:]) if self.terms.trace else Trace(decay)
+        as_good = tf.exp(-tf.abs(best - after.taken) / tf.cast(tolerance, best.dtype))
         # A comparison with NaN is false, so a value or a tolerance that gives one leaves a plain cut.
         trust = tf.where(after.is_greedy, tf.ones_like(best), tf.where(as_good > 0, as_good, 0))
         trust = tf.where(tf.not_equal(step.discounts, 0), trust, 0)

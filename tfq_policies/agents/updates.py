@@ -56,11 +56,13 @@ class GatedAdam(tf.compat.v1.train.AdamOptimizer):
     Of TensorFlow's three Adams, this one has the fewest ops to trace and variables to pass.
     """
 
+    momentum = 0.9
+
     def __init__(self, learning_rate: Callable[[], tf.Tensor], epsilon: float) -> None:
         self._is_open: tf.Tensor | bool = True
         super().__init__(
             lambda: tf.where(self._is_open, learning_rate(), 0.0),
-            lambda: tf.where(self._is_open, 0.9, 1.0),
+            lambda: tf.where(self._is_open, self.momentum, 1.0),
             lambda: tf.where(self._is_open, 0.999, 1.0),
             epsilon,
         )

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -13,6 +13,14 @@ from tfq_policies.networks.q_network import QNetwork
 _LARGEST_PACKED = 8192
 
 
+class Place(NamedTuple):
+    """Where a weight of some `shape` lies in a flattened variable."""
+
+    variable: tf.Variable
+    span: slice
+    shape: tf.TensorShape
+
+
 class PackedQNetwork(QNetwork):
     """A `QNetwork` whose small weights are slices of one vector.
 
@@ -21,6 +29,16 @@ class PackedQNetwork(QNetwork):
 
     Its last layer starts at zero, so that no action is favoured before anything is learnt.
     """
+
+    def hidden_kernels(self) -> list[Place]:
+        """Returns the matrices that lead from one dense hidden layer to the next, in the order of their storage."""
+        dense = [layer for layer in self._encoder.layers if isinstance(layer, tf.keras.layers.Dense)][1:]
+        kernels = [layer.kernel for layer in dense if hasattr(layer, "kernel")]
+        found, start = [Place(kernel, slice(0, kernel.shape.num_elements()), kernel.shape) for kernel in kernels], 0
+        for layer, name, shape in vars(self).get("_places", []):
+            span = slice(start, start := start + shape.num_elements())
+            found += [Place(self._packed, span, shape)] if name == "kernel" and layer in dense else []
+        return found
 
     def _zero_last_layer(self) -> None:
         for layer in filter(None, (self._q_value_layer, self._value_layer)):

@@ -85,6 +85,9 @@ class Config:
     loss: Literal["huber", "squared"] | Code = setting("squared", "The loss of the `scalar` and `naf` heads.")
     reward_scale: float = setting(1.0, "Multiplies rewards, and so Q-values, unless `normalize_rewards`.", _TINY)
     optimizer: Factory = setting("", "Your own optimizer, as `module:name`; by default Adam.")
+    muon: bool = setting(
+        "auto", "Step the matrices between hidden layers with Muon; `auto` does if `hidden` is `auto` and small."
+    )
     learning_rate: Schedule = setting("auto", "The optimizer's step size; a schedule.", 0)
     adam_epsilon: float = setting(1e-7, "Adam's epsilon.", _TINY)
     max_gradient_norm: float = setting(10.0, "Clips the global norm of the gradients; 0 for no clipping.", 0)
@@ -145,6 +148,8 @@ class Config:
             raise ConfigError(f"v_min must be below v_max, but they are {self.v_min:g} and {self.v_max:g}.")
         if self.action_bins and self.head == "naf":
             raise ConfigError("action_bins makes the action discrete, so head cannot be 'naf'. Set it to 'auto'.")
+        if self.muon is True and (self.network or self.optimizer):
+            raise ConfigError("muon is for the built-in network and optimizer. With your own, set it to false.")
         for name in ("network", "preprocessor"):
             if getattr(self, f"{name}_args") and not getattr(self, name):
                 raise ConfigError(f"{name}_args is set, but {name} is not.")

@@ -15,6 +15,7 @@ FORMAT_1_BEHAVIOUR = {
     "action_gap": 0.0,
     "recency": 1.0,
     "overlap": False,
+    "muon": False,
 }
 """The values that switch off what format 1 did not have."""
 

@@ -18,7 +18,7 @@ from tfq_policies.system import atomic
 CHANGEABLE = (
     *("steps", "xla", "eval_steps", "eval_episodes", "stop_return", "checkpoint_steps", "report_steps"),
     *("eval_max_episode_steps", "eval_env", "eval_env_args", "eval_wrappers"),
-    *("gamma", "double", "loss", "learning_rate", "adam_epsilon", "max_gradient_norm", "batch_size"),
+    *("gamma", "double", "loss", "muon", "learning_rate", "adam_epsilon", "max_gradient_norm", "batch_size"),
     *("updates_per_round", "target_update_tau", "exploration", "epsilon", "temperature", "priority_beta"),
     *("novelty", "action_gap", "recency", "td_lambda"),
 )

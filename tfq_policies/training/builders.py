@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.trajectories import Trajectory
 
+from tfq_policies.agents import traces
 from tfq_policies.agents.td import Penalty, Terms
 from tfq_policies.core import schedules
 from tfq_policies.core.specs import Nest
@@ -31,7 +32,6 @@ Clock = Callable[[], tf.Tensor]
 """Returns the number of environment steps so far."""
 
 _LATE_LEARNING_RATE = 0.05
-_TOLERANCE = 0.3
 
 
 def replay(config: Config, data_spec: Trajectory, num_envs: int, window: int) -> FrameBuffer:
@@ -108,18 +108,21 @@ def _rates(config: Config, stored: Config, clock: Clock) -> Rates:
 def _terms(config: Config, stored: Config, clock: Clock, units: Normalizer, penalty: Penalty | None) -> Terms:
     if (td_lambda := config.td_lambda) == "off":
         return Terms(penalty=penalty)
-    # It reaches 0 while the learning rate can still undo its bias, so what is learnt in the end is the greedy policy's
-    # value. It is for data that is mostly greedy, as that of a log, of a game or of a user's own epsilon need not be.
+    # Near misses count only in data that is mostly greedy, as that of a log, a game or a user's epsilon need not be.
     is_greedy = stored.epsilon == "auto" and not penalty
-    tolerance = _TOLERANCE if config.normalize_rewards and config.td_lambda and is_greedy else 0.0
 
-    def tolerance_now() -> tf.Tensor:
-        early, late = (schedules.linear(tolerance, 0.0, config.steps * tenths // 10, clock()) for tenths in (6, 10))
-        return early + units.sparsity * (late - early)  # Rare rewards need long traces to the end.
+    def trace(errors: tf.Tensor, valid: tf.Tensor) -> traces.Trace:
+        fitted, decay = traces.fitted(errors, valid), schedules.at(td_lambda, clock())
+        # Errors say little about rewards that have seldom been seen, so those keep long traces to the end.
+        tolerance = units.sparsity * schedules.linear(traces.MOST_TOLERANCE, 0.0, config.steps, clock())
+        return traces.Trace(
+            tf.maximum(fitted.decay, units.sparsity * decay) if stored.td_lambda == "auto" else decay,
+            tf.maximum(fitted.tolerance, tolerance),
+        )
 
     return Terms(
         lambda: schedules.at(td_lambda, clock()),
-        tolerance_now,
+        trace if is_greedy and config.normalize_rewards and td_lambda else None,
         units.ceiling,
         (lambda: schedules.at(config.action_gap, clock())) if config.action_gap else None,
         penalty,
@@ -142,12 +145,7 @@ def learner(
         period: If not 0, the schedules start again after so many steps.
         penalty: A further term of the loss, for learning from logs. It sees standardised action values.
     """
-    stored = defaults.for_task(
-        defaults.filled(config, joint=False, advantage_scale=0.1) if penalty else config,
-        observation_spec,
-        action_spec,
-        num_envs,
-    )
+    stored = defaults.for_task(config, observation_spec, num_envs, from_log=penalty is not None)
     config = defaults.with_schedules(stored)
     counters = Counters(len(ActionCounts(action_spec).names))
     clock = (lambda: counters.steps() % period) if period else counters.steps

@@ -14,6 +14,7 @@ from tf_agents.trajectories import time_step_spec
 
 from tfq_policies.action_values.joint import element_counts
 from tfq_policies.agents.dqn import DdqnAgent, DqnAgent
+from tfq_policies.agents.muon import GatedMuon
 from tfq_policies.agents.td import Terms
 from tfq_policies.agents.updates import GatedAdam
 from tfq_policies.core import losses, specs
@@ -124,7 +125,9 @@ def _network(config: Config, inputs: Preprocessing, input_spec: Nest, action_spe
     return network
 
 
-def _optimizer(config: Config, learning_rate: Callable[[], tf.Tensor]) -> Any:
+def _optimizer(config: Config, learning_rate: Callable[[], tf.Tensor], network: Network) -> Any:
+    if config.muon:
+        return GatedMuon(learning_rate, config.adam_epsilon, network.hidden_kernels)
     if not config.optimizer:
         return GatedAdam(learning_rate, config.adam_epsilon)
     with own_code.blaming(config, "optimizer"):
@@ -151,12 +154,13 @@ def agent(
 ) -> DqnAgent:
     """Returns an initialised agent for observations of `input_spec`, which began as the output of `inputs`."""
     head = _head(config, specs.split_mask(input_spec)[1], action_spec)
-    optimizer = _optimizer(config, learning_rate)
     loss = _LOSSES.get(config.loss) or own_code.imported(config, "loss")
     # A target network that is copied just before each round would choose what the online one does.
     is_copy = config.target_update_tau == 1 and config.steps_per_round % config.target_update_steps == 0
     with own_code.blaming(config, "network"), _within_memory():
         network = _network(config, inputs, input_spec, action_spec, head)
+    optimizer = _optimizer(config, learning_rate, network)
+    with own_code.blaming(config, "network"), _within_memory():
         head = brought(network, "head", heads.Head) or head
         is_whole_round = block_size(config, network, input_spec) == config.updates_per_round > 1
         built = (DdqnAgent if config.double and not (is_copy and is_whole_round) else DqnAgent)(

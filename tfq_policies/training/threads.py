@@ -27,7 +27,7 @@ def suits_one_thread(observation_spec: Nest, config: Config, stays_in_xla: bool 
     """Says whether the network is small and has no convolutions. It runs no TensorFlow operation."""
     if config.network:
         return False
-    config = defaults.for_task(config, observation_spec, None, 1)
+    config = defaults.for_task(config, observation_spec, 1)
     features = config.frame_stack * sum(leaf.shape.num_elements() for leaf in tf.nest.flatten(observation_spec))
     widths = [features, *config.hidden, 4 * config.lstm_size]
     rows = config.batch_size * (config.sequence_length if config.lstm_size else 1)
