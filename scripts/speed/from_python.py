@@ -1,31 +1,35 @@
 """Times a whole script that calls `train`, beside the command that does the same."""
 
-import statistics
+import json
 import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
+
+import numpy as np
 
 from scripts.speed.peers.rows import ROWS
 
-ENV, STEPS, TURNS = "CartPole-v1", 20_000, 3
+ENV, STEPS, TURNS = "CartPole-v1", 20_000, 5
 
 
-def seconds(*arguments: object) -> float:
-    """Runs Python on `arguments`, followed by a new folder for the run."""
+def timed(*arguments: object) -> tuple[float, float]:
+    """Runs Python on `arguments`, followed by a new folder for the run. Returns its seconds, and the run's own."""
     with tempfile.TemporaryDirectory() as folder:
         started = time.perf_counter()
         subprocess.run([sys.executable, *map(str, arguments), folder], check=True, capture_output=True)
-        return time.perf_counter() - started
+        whole = time.perf_counter() - started
+        return whole, json.loads(Path(folder, "metrics.jsonl").read_text().splitlines()[-1])["seconds"]
 
 
 def main() -> None:
     config = str(ROWS["small"].workload_path)
     script = ("-c", f"import sys, tfq_policies; tfq_policies.train({ENV!r}, {config!r}, sys.argv[1], steps={STEPS})")
     command = ("-m", "tfq_policies", "train", ENV, "--config", config, "--steps", STEPS, "--out")
-    turns = [(seconds(*script), seconds(*command)) for _ in range(TURNS)]
-    by_script, by_command = map(statistics.median, zip(*turns, strict=True))
-    print(f"The script takes {by_script:.1f} s and the command {by_command:.1f} s: {by_command / by_script:.2f}.")
+    turns = [(timed(*script), timed(*command)) for _ in range(TURNS)]
+    for part, (by_script, by_command) in zip(("In all", "In training"), np.median(turns, 0).T, strict=True):
+        print(f"{part}: script {by_script:.1f} s, command {by_command:.1f} s, ratio {by_command / by_script:.2f}")
 
 
 if __name__ == "__main__":

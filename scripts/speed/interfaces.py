@@ -33,35 +33,37 @@ from tfq_policies.training.loops import Loop, loop_for
 ROW = ROWS["small"]
 SMALL = tfq.Config.load(ROW.workload_path)
 HOSTED, COMPILED = "CartPole-v1", "xla/CartPole-v1"
+CART_POLE = functools.partial(gymnasium.make, HOSTED, disable_env_checker=True)
 WHOLE_STEP = "A whole step, with stock's driver, in one `tf.function`"
 
 
-def through_train(env: str, meter: Meter, **settings: object) -> None:
+def through_train(env: object, config: tfq.Config, meter: Meter, **settings: object) -> None:
     def on_report(report) -> None:
         if report.updates:
             meter.tick(report.steps, report.updates)
 
-    tfq.train(env, SMALL, on_report=on_report, steps=10**9, report_steps=4096, **settings)
+    tfq.train(env, config, on_report=on_report, **settings)
 
 
-def through_q_learner(meter: Meter) -> None:
-    env = gymnasium.make(HOSTED, disable_env_checker=True)
-    learner, ended = tfq.QLearner(SMALL, env.observation_space, env.action_space), True
+def through_q_learner(make: Callable[[], gymnasium.Env], config: tfq.Config, meter: Meter) -> None:
+    env = make()
+    learner, ended = tfq.QLearner(config, env.observation_space, env.action_space), True
     for call in itertools.count():
         if ended:
-            action, _ = learner.start(env.reset(seed=call)[0])
-        observation, reward, terminated, truncated, _ = env.step(action)
+            observation, info = env.reset(seed=call)
+            action, _ = learner.start(observation, info.get("action_mask"))
+        observation, reward, terminated, truncated, info = env.step(action)
         if ended := terminated or truncated:
-            learner.end(reward, observation, truncated=not terminated)
+            learner.end(reward, observation, not terminated, info.get("action_mask"))
         else:
-            action, _ = learner.step(reward, observation)
-        if call > SMALL.learning_starts and call % 256 == 0:
+            action, _ = learner.step(reward, observation, info.get("action_mask"))
+        if call % 256 == 0 and learner.updates:
             meter.tick(learner.steps, learner.updates)
 
 
-def measured(way: Callable[..., None]) -> float:
+def measured(way: Callable[..., None], windows: int = 5) -> float:
     """Returns the steps a second."""
-    meter = Meter(0.5, 5)
+    meter = Meter(0.5, windows)
     with contextlib.suppress(Measured):
         way(meter=meter)
     return speed([meter.result()])
@@ -113,20 +115,18 @@ def drop_in() -> None:
 def interfaces() -> None:
     many = {"num_envs": 64, "steps_per_round": 64}
     everything = {"double": True, "dueling": True, "n_step": 3, "prioritized": True}
-    ways: dict[str, Callable[[Meter], None]] = {
-        "`QLearner`": through_q_learner,
-        "`train`, Gymnasium": functools.partial(through_train, HOSTED),
+    endless = SMALL.replace(steps=10**9, report_steps=4096)
+    hosted, compiled = (functools.partial(through_train, env, endless) for env in (HOSTED, COMPILED))
+    ways: dict[str, Callable[..., None]] = {
+        "`QLearner`": functools.partial(through_q_learner, CART_POLE, SMALL),
+        "`train`, Gymnasium": hosted,
         "`train`, Gymnasium, 32 updates each 32 steps": functools.partial(
-            through_train, HOSTED, steps_per_round=32, updates_per_round=32
+            hosted, steps_per_round=32, updates_per_round=32
         ),
-        "`train`, compiled": functools.partial(through_train, COMPILED),
-        "`train`, compiled, double, dueling, 3-step, prioritized": functools.partial(
-            through_train, COMPILED, **everything
-        ),
-        "`train`, 64 Gymnasium environments, an update each 64 steps": functools.partial(through_train, HOSTED, **many),
-        "`train`, 64 compiled environments, an update each 64 steps": functools.partial(
-            through_train, COMPILED, **many
-        ),
+        "`train`, compiled": compiled,
+        "`train`, compiled, double, dueling, 3-step, prioritized": functools.partial(compiled, **everything),
+        "`train`, 64 Gymnasium environments, an update each 64 steps": functools.partial(hosted, **many),
+        "`train`, 64 compiled environments, an update each 64 steps": functools.partial(compiled, **many),
     }
     print("| Interface | Speed |\n|---|---|")
     for name, way in ways.items():

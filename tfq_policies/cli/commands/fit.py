@@ -45,6 +45,7 @@ def fit(
     assignments = [*(assignments or ()), *(f"{key}={text}" for key, text in flags.items() if text is not None)]
     overrides = dict(map(settings.parse_assignment, assignments))
     console, folder = plain_console(), RunFolder(out or fresh_folder(Path(data).stem))
+    # Settings that cannot work are refused before a large log is read.
     resuming.choose_config(None, config, overrides, folder if out or not resume else None, resume)
     columns = Columns(observation, action, reward, terminated, truncated, episode, time, mask, category, ignore)
     log = sources.read_log(data, columns.over(folder.path) if resume else columns)
