@@ -80,7 +80,7 @@ class Hyperparameter(tf.__internal__.tracking.AutoTrackable):
     def current(self) -> np.ndarray:
         """Returns the present value as a float32 array, outside any graph."""
         source = self.source
-        return _constant(source) if isinstance(source, float | int) else self._checked(_value_of(source))
+        return _as_array(source) if isinstance(source, float | int) else self._checked(_value_of(source))
 
     def _checked(self, given: float | tf.Tensor) -> np.ndarray:
         value = np.asarray(given, np.float64)
@@ -91,9 +91,6 @@ class Hyperparameter(tf.__internal__.tracking.AutoTrackable):
 
 def _as_array(value: float | np.ndarray) -> np.ndarray:
     return np.asarray(np.minimum(value, _LARGEST), np.float32)
-
-
-_constant = functools.lru_cache(_as_array)
 
 
 def _value_of(source: Source) -> float | tf.Tensor:
