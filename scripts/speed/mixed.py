@@ -22,8 +22,8 @@ from tf_agents.trajectories import StepType, TimeStep, Trajectory
 
 from tfq_policies.core.specs import Nest
 from tfq_policies.training import builders
+from tfq_policies.training.host_step import HostStep
 from tfq_policies.training.learner import Learner
-from tfq_policies.training.loops import HostStep
 
 BATCH = 32
 AVAILABLE = 20

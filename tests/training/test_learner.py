@@ -12,7 +12,8 @@ from tests.training.toy_tasks import LateReward
 from tfq_policies.environments.sources import open_batch
 from tfq_policies.errors import ConfigError, SpecError, TfqError
 from tfq_policies.training import builders
-from tfq_policies.training.loops import CompiledLoop, HostLoop, HostStep, loop_for
+from tfq_policies.training.host_step import HostStep
+from tfq_policies.training.loops import CompiledLoop, HostLoop, loop_for
 from tfq_policies.xla.loops import repeat
 
 TINY = tfq.Config(

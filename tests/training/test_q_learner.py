@@ -3,6 +3,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import tensorflow as tf
+from absl.testing import parameterized
 from gymnasium.spaces import Box, Dict, Discrete
 
 import tfq_policies as tfq
@@ -11,6 +12,7 @@ from tfq_policies.errors import EnvironmentFault, TfqError
 
 TINY = {"hidden": [16], "batch_size": 16, "learning_starts": 20, "n_step": 1, "xla": False, "novelty": 0}
 TINY |= {"steps_per_round": 1, "updates_per_round": 1}
+OVERLAPPED = {"steps_per_round": 8, "updates_per_round": 8, "td_lambda": "off", "learning_rate": 0.05}
 STATES, MOVES = Discrete(3), Discrete(3, start=-1)
 
 
@@ -26,8 +28,9 @@ def play_bandit(learner, episodes, mask=None):
 
 
 class QLearnerTest(modes.TestCase):
-    def test_it_learns_exactly_as_train_does(self):
-        config = tfq.Config(**TINY).replace(steps=60, n_step=3, eval_steps=0, xla=True)
+    @parameterized.parameters(({}, 41), (OVERLAPPED, 40))
+    def test_it_learns_exactly_as_train_does(self, settings, updates):
+        config = tfq.Config(**TINY | settings).replace(steps=60, n_step=3, eval_steps=0)
         steps = []
 
         class Recorded(gymnasium.Wrapper):
@@ -55,7 +58,7 @@ class QLearnerTest(modes.TestCase):
                 learner.end(reward, observation, truncated=not terminated)
             else:
                 action, _ = learner.step(reward, observation)
-        self.assertEqual((learner.steps, learner.updates), (60, 41))
+        self.assertEqual((learner.steps, learner.updates), (60, updates))
         self.assertAllClose(values(learner), values(trained), atol=1e-6)
 
     def test_notes_give_epsilon_and_the_kind_of_choice_and_masks_hold(self):
@@ -140,8 +143,18 @@ class QLearnerTest(modes.TestCase):
         learner.start([0, 0])
         self.assertRaisesRegex(EnvironmentFault, "reward that is NaN", learner.step, np.nan, [0, 0])
 
-    def test_a_checkpoint_goes_on_exactly(self):
-        unbroken, loaded = (tfq.QLearner(TINY, STATES, MOVES) for _ in range(2))
+    def test_a_lent_policy_is_never_behind_the_updates(self):
+        learner = tfq.QLearner(TINY | OVERLAPPED, STATES, MOVES)
+        play_bandit(learner, 1)
+        variables = learner.policy.variables()
+        play_bandit(learner, 23)
+        seen = np.concatenate([variable.numpy().ravel() for variable in variables])
+        self.assertEqual(learner.updates, 8)
+        self.assertAllEqual(seen, values(learner))
+
+    @parameterized.parameters(({},), (OVERLAPPED | {"epsilon": 0},))
+    def test_a_checkpoint_goes_on_exactly(self, settings):
+        unbroken, loaded = (tfq.QLearner(TINY | settings, STATES, MOVES) for _ in range(2))
         play_bandit(unbroken, 30, mask=[1, 0, 1])
         unbroken.start(1)
         path = Path(self.get_temp_dir(), "state")
@@ -149,13 +162,15 @@ class QLearnerTest(modes.TestCase):
             unbroken.save_checkpoint(path)
         loaded.load_checkpoint(path)
         self.assertEqual((loaded.steps, loaded.updates), (30, unbroken.updates))
+        for ours, theirs in zip(loaded._parts.acting(), unbroken._parts.acting(), strict=True):
+            self.assertAllEqual(ours, theirs)
         for learner in (unbroken, loaded):
             learner.end(3.0, 2)
             play_bandit(learner, 10)
         self.assertAllEqual(values(loaded), values(unbroken))
         self.assertIn("action_mask", loaded.policy.time_step_spec.observation)
 
-        other = tfq.QLearner({**TINY, "hidden": [5]}, STATES, MOVES)
+        other = tfq.QLearner(TINY | settings | {"hidden": [5]}, STATES, MOVES)
         self.assertRaisesRegex(TfqError, r"hidden was \[16\] and is now \[5\]", other.load_checkpoint, path)
         self.assertRaisesRegex(TfqError, "not a checkpoint of a QLearner", loaded.save_checkpoint, path.parent)
 

@@ -38,13 +38,13 @@ class ThreadsTest(modes.TestCase):
 
     @parameterized.parameters(({}, False, True), ({"TF_NUM_INTRAOP_THREADS": "2"}, False, False), ({}, True, False))
     def test_the_choice_is_left_to_a_user_who_asked_or_is_at_a_prompt(self, variables, has_prompt, expected):
-        self.enter_context(mock.patch.dict(os.environ, variables, clear=True))
+        self.enter_context(mock.patch.dict(os.environ, variables, clear=True, TFQ_POLICIES_CACHE=""))
         self.enter_context(mock.patch.object(tf.config.threading, "get_intra_op_parallelism_threads", lambda: 0))
         self.enter_context(mock.patch.object(one_thread, "can_be_set", lambda: True))
         self.enter_context(mock.patch.object(threads, "_has_chosen_one", False))
         self.enter_context(mock.patch.dict(vars(sys), {"ps1": ">>> "} if has_prompt else {}))
         with mock.patch.object(one_thread, "use_one_thread") as use:
-            threads.choose_before_opening("xla/CartPole-v1", Config())
+            threads.start_before_opening("xla/CartPole-v1", Config())
         self.assertEqual(use.called, expected)
         with self.assertLogs(threads.__name__) if expected else self.assertNoLogs(threads.__name__):
             threads.choose(tf.TensorSpec([4]), Config(hidden=[1024, 1024]))

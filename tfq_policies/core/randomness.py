@@ -25,9 +25,15 @@ def fold(seed: tf.Tensor, stream: int | tf.Tensor) -> tf.Tensor:
     return tf.cast(seed, tf.int64) * scale + tf.constant([1, 0], tf.int64) * (tf.cast(stream, tf.int64) + 1)
 
 
-def counted(seed: int, count: tf.Tensor, stream: int) -> tf.Tensor:
-    """Returns the seed of draw number `count` in one `stream` of a run."""
-    return fold(tf.stack([tf.constant(seed, tf.int64), tf.cast(count, tf.int64)]), stream)
+class Streams:
+    """The seeds of a run's draws. Its own seed is a variable, so that one compiled program serves every seed."""
+
+    def __init__(self, seed: int) -> None:
+        self._seed = tf.Variable(seed, False, dtype=tf.int64)
+
+    def counted(self, count: tf.Tensor, stream: int) -> tf.Tensor:
+        """Returns the seed of draw number `count` in one `stream`."""
+        return fold(tf.stack([self._seed, tf.cast(count, tf.int64)]), stream)
 
 
 def is_replica() -> bool:

@@ -84,11 +84,16 @@ def latest_weights(folder: run_folder.RunFolder) -> list[np.ndarray]:
         raise RunFolderError(f"{folder.path} holds no checkpoint.")
     if read_note(found[-1]).format_version == 1:
         raise RunFolderError(f"Release 0.1 wrote {found[-1]}. To export it, first resume the run for one more step.")
+    return policy_weights(found[-1])
+
+
+def policy_weights(checkpoint: Path) -> list[np.ndarray]:
+    """Returns the values of the policy's variables, which a checkpoint stores apart."""
     try:
-        with np.load(found[-1] / POLICY_FILE) as arrays:
+        with np.load(checkpoint / POLICY_FILE) as arrays:
             return list(arrays.values())
     except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise damaged(found[-1], error) from error
+        raise damaged(checkpoint, error) from error
 
 
 def check_same(what: str, stored: Mapping[str, str], given: Mapping[str, str], checkpoint: Path) -> None:

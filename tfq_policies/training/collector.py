@@ -95,7 +95,7 @@ class Collector(tf.Module):
         self.num_envs, self.rate, self.action_counts = num_envs, rate, ActionCounts(policy.action_spec)
         self._preprocessing, self._policy, self._exploration = preprocessing, policy, exploration
         self._normalizer = normalizer
-        self.observer, self.counters, self._gamma, self._seed = observer, counters, gamma, seed
+        self.observer, self.counters, self._gamma, self._streams = observer, counters, gamma, randomness.Streams(seed)
         frame = frame_spec(preprocessing, policy)
         states = (frame.policy_info, frame.policy_info, preprocessing.state_spec)
         extras = (Episode(*[_FLOAT] * len(Episode._fields)), exploration.state_spec(frame.action))
@@ -141,7 +141,7 @@ class Collector(tf.Module):
             # Of the value above, only the mask is then used, so a graph still runs the network once.
             value, state_after = evaluate()
 
-        rate, seed = self.rate(), randomness.counted(self._seed, self.counters.read().batches, _ACTING_STREAM)
+        rate, seed = self.rate(), self._streams.counted(self.counters.read().batches, _ACTING_STREAM)
         fresh = tf.nest.map_structure(tf.zeros_like, env.exploration_state)
         choice = self._exploration.choose(value, rate, seed, specs.where_rows(is_first, fresh, env.exploration_state))
         episode = episode._replace(q_value=tf.where(is_first, tf.cast(value.max, tf.float32), episode.q_value))

@@ -39,14 +39,14 @@ class EnvTask(Task):
         self._prefill = Prefill(config.data)
         config = self._prefill.with_room(config)
         given, config = config, defaults.before_opening(config, source)
-        threads.choose_before_opening(source, config)
+        threads.start_before_opening(source, config)
         batch = open_batch(source, config.num_envs, config.seed)
         if isinstance(batch, GameBatch):
             config = game_defaults.for_game(given, batch)
             batch = batch.resized(config.num_envs, config.seed)
         self.env_batch = batch
         stack.callback(batch.close)
-        threads.choose(batch.observation_spec, config)
+        threads.start_tensorflow(batch.observation_spec, config)
         super().__init__(builders.learner(config, batch.observation_spec, batch.action_spec, self.num_envs))
         self._make_loop, self.info_means = make_loop, InfoMeans(batch)
         self.env_id = env if isinstance(env, str) else None

@@ -21,6 +21,7 @@ from tfq_policies.training.loops import loop_for
 from tfq_policies.training.run_writer import FolderWriter, RunWriter
 from tfq_policies.training.task import Task
 from tfq_policies.training.trainer import Callback, OnReport, Trainer
+from tfq_policies.xla import compile_cache
 
 _log = logging.getLogger(__name__)
 _leftovers = Leftovers()
@@ -106,7 +107,10 @@ def run_task(
     with contextlib.closing(FolderWriter(folder, task, best) if folder else RunWriter()) as writer:
         trainer = Trainer(task, best, writer, resume, on_report, callback)
         writer.begin()
-        trainer.run()
+        try:
+            trainer.run()
+        finally:
+            compile_cache.keep()
     best.load()
     if doubt := verdict(writer.rows, trainer.score, config):
         _log.warning(doubt)

@@ -66,7 +66,7 @@ class LogTask(Task):
 
     def __init__(self, log: Log, config: Config, task_specs: tuple[Nest, Nest] | None = None) -> None:
         observation_spec, action_spec = task_specs or log_specs.own_specs(log)
-        threads.choose(observation_spec, config)
+        threads.start_tensorflow(observation_spec, config)
         if not all(leaf.dtype.is_integer for leaf in tf.nest.flatten(action_spec)):
             raise DataError("fit needs discrete actions, but the log's are not whole numbers. Number them from 0.")
         log, held_out, judged = _split(log, config.seed)

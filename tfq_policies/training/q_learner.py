@@ -26,7 +26,8 @@ from tfq_policies.runs.config import Config
 from tfq_policies.system import atomic
 from tfq_policies.training import builders, defaults, evaluation, policy_runner, warm_start
 from tfq_policies.training.best_policy import BestPolicy
-from tfq_policies.training.loops import HostStep
+from tfq_policies.training.host_step import HostStep
+from tfq_policies.training.loops import step_for
 
 Note = dict[str, Any]
 
@@ -45,8 +46,19 @@ class _Parts:
     @functools.cached_property
     def step(self) -> HostStep:
         """It reads the clock when it is made, so that must wait until any checkpoint has been loaded."""
-        parts = (self.learner.collector, self.learner.updater, self.learner.config.xla)
-        return HostStep(*parts, lambda acted: tf.stack([tf.cast(acted.explored[0], tf.float32), acted.rate]))
+        return step_for(self.learner, lambda acted: tf.stack([tf.cast(acted.explored[0], tf.float32), acted.rate]))
+
+    def settled(self) -> _Parts:
+        """Returns these parts, once the learner's variables may be read."""
+        if "step" in vars(self):
+            self.step.settle()
+        return self
+
+    def acting(self) -> list[tf.Variable]:
+        return self.step.acting(self.learner.policy.variables())
+
+    def policy(self) -> tf_policy.TFPolicy:
+        return self.learner.policy if self.external.has_seen_mask else self.learner.unmasked_policy()
 
     def note(self) -> notes.Note:
         """Returns what a checkpoint of these parts says of itself."""
@@ -82,7 +94,7 @@ class QLearner:
         spaces.observation_spec(observation_space), spaces.action_spec(action_space)  # Refuses unsupported spaces now.
         self._spaces = observation_space, action_space
         self._built: _Parts | None = None
-        self._is_evaluating = self._is_in_episode = self._is_learning_episode = False
+        self._is_evaluating = self._is_in_episode = self._is_learning_episode = self._has_lent_policy = False
         self._evaluation_state: Any = ()
 
     @property
@@ -99,13 +111,13 @@ class QLearner:
     @property
     def updates(self) -> int:
         """The number of gradient updates."""
-        return int(self._built.learner.updater.agent.update_count) if self._built else 0
+        return int(self._built.settled().learner.updater.agent.update_count) if self._built else 0
 
     @property
     def policy(self) -> tf_policy.TFPolicy:
         """The greedy policy, on the present weights. It takes a mask if any step has given one."""
-        learner = self._parts.learner
-        return learner.policy if self._parts.external.has_seen_mask else learner.unmasked_policy()
+        parts, self._has_lent_policy = self._parts.settled(), True
+        return parts.policy()
 
     def start(self, observation: Any, mask: Any = None) -> tuple[Any, Note]:
         """Begins an episode, and gives up any that is under way."""
@@ -143,9 +155,11 @@ class QLearner:
         if self._is_learning_episode and not self._is_evaluating:
             *action, extras = parts.step(time_step)
             explored, rate = extras.tolist()
+            if self._has_lent_policy:  # What it gives must not depend on how far the updates have come.
+                parts.step.wait()
         elif self._is_evaluating:
             self._is_learning_episode = False
-            step = parts.greedy.action(
+            step = parts.settled().greedy.action(
                 tf.nest.pack_sequence_as(parts.greedy.time_step_spec, time_step), self._evaluation_state
             )
             action, self._evaluation_state, explored, rate = tf.nest.flatten(step.action), step.state, False, 0.0
@@ -169,21 +183,22 @@ class QLearner:
 
     def set_as_best_model(self) -> None:
         """Keeps a copy of the present weights for `save`."""
-        self._parts.best.consider(0.0, self.steps)
+        self._parts.settled().best.consider(0.0, self.steps)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Exports the best model, or the present one if none has been kept, as a SavedModel."""
-        with self._parts.best.loaded():
-            export_policy(self.policy, path)
+        with self._parts.settled().best.loaded():
+            export_policy(self._parts.policy(), path)
 
     def save_checkpoint(self, path: str | os.PathLike[str]) -> None:
         """Writes the whole state to a folder: the networks, the optimizer, the replay, the clock and the best model."""
-        path, parts = atomic.local_path(path), self._parts
+        path, parts = atomic.local_path(path), self._parts.settled()
         atomic.check_not_in_use(path)
         if os.path.exists(path) and not (path.is_dir() and not any(path.iterdir())):
             _read_note(path)  # Only an earlier checkpoint may be replaced.
         flags = tf.Variable([parts.external.has_seen_mask, self._is_in_episode and self._is_learning_episode])
-        checkpoints.write(path, parts.note(), {"learner": parts.learner, "best": parts.best, "flags": flags})
+        state = {"learner": parts.learner, "best": parts.best, "flags": flags}
+        checkpoints.write(path, parts.note(), state, parts.acting())
 
     def load_checkpoint(self, path: str | os.PathLike[str]) -> None:
         """Takes the state that `save_checkpoint` wrote, with the same spaces and settings. A failure changes nothing.
@@ -196,8 +211,11 @@ class QLearner:
         parts = _Parts(self.config, ExternalEnv(*self._spaces, copy.deepcopy(self._spaces[0]).sample(), mask))
         notes.check_same("other spaces", note.task, parts.note().task, path)
         notes.check_same("other settings", note.settings, parts.note().settings, path)
-        flags = tf.Variable([False, False])
+        flags, variables = tf.Variable([False, False]), parts.learner.policy.variables()
         checkpoints.read(path, {"learner": parts.learner, "best": parts.best, "flags": flags})
+        for variable, acting, value in zip(variables, parts.acting(), notes.policy_weights(path), strict=True):
+            if acting is not variable:  # The weights that act may be a round old.
+                acting.assign(value)
         parts.external.has_seen_mask, self._is_in_episode = flags.numpy().tolist()
         self._built, self.config = parts, parts.learner.config
         self._is_learning_episode, self._evaluation_state = True, ()

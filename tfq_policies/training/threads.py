@@ -1,5 +1,6 @@
 """Chooses how many threads TensorFlow gives an operation, which can be done only before its first."""
 
+import contextlib
 import itertools
 import logging
 import os
@@ -13,7 +14,7 @@ from tfq_policies.environments.sources import Source
 from tfq_policies.environments.tensor.base import TensorEnvironment
 from tfq_policies.runs.config import Config
 from tfq_policies.training import defaults, model
-from tfq_policies.xla import one_thread
+from tfq_policies.xla import compile_cache, one_thread
 from tfq_policies.xla.matmul import LARGEST_SMALL
 
 # Up to so many multiplications in a batch's forward pass, handing work to another thread costs more than it saves.
@@ -37,6 +38,12 @@ def suits_one_thread(observation_spec: Nest, config: Config, stays_in_xla: bool 
     return sum(products) <= _MOST_FOR_ONE_THREAD and not model.convolutions(config, observation_spec)
 
 
+def start_tensorflow(observation_spec: Nest, config: Config, stays_in_xla: bool = False) -> None:
+    """Starts it with the threads that suit the run, and with what earlier runs compiled, unless it has started."""
+    with compile_cache.starting_tensorflow() if one_thread.can_be_set() else contextlib.nullcontext():
+        choose(observation_spec, config, stays_in_xla)
+
+
 def choose(observation_spec: Nest, config: Config, stays_in_xla: bool = False) -> None:
     """Gives a small network one thread, if TensorFlow has not started and the user has not asked for more.
 
@@ -55,9 +62,9 @@ def choose(observation_spec: Nest, config: Config, stays_in_xla: bool = False) -
         )
 
 
-def choose_before_opening(source: Source, config: Config) -> None:
-    """Does so for a tensor environment, since opening one starts TensorFlow."""
+def start_before_opening(source: Source, config: Config) -> None:
+    """Starts it for a tensor environment, since opening one would."""
     if one_thread.can_be_set():
         task = TENSOR_ENVIRONMENTS[source]() if isinstance(source, str) and source in TENSOR_ENVIRONMENTS else source
         if isinstance(task, TensorEnvironment):
-            choose(task.observation_spec, config, stays_in_xla=True)
+            start_tensorflow(task.observation_spec, config, stays_in_xla=True)

@@ -91,7 +91,7 @@ class Updater(tf.Module):
         super().__init__(name="updater")
         self.agent, self.replay, self.normalizer = agent, replay, normalizer
         self.schedule, self.window, self.block = schedule, window, block
-        self._counters, self._seed, self.rates = counters, seed, rates
+        self._counters, self._streams, self.rates = counters, randomness.Streams(seed), rates
 
     def learn(self) -> tf.Tensor:
         """Brings the target network and the updates up to the clock. Says whether every update was finite."""
@@ -165,7 +165,7 @@ class Updater(tf.Module):
         return windows._replace(reward=windows.reward + self.rates.novelty() * self.normalizer.sparsity * bonus)
 
     def _next_seed(self, stream: int) -> tf.Tensor:
-        return randomness.counted(self._seed, self.agent.update_count, stream)
+        return self._streams.counted(self.agent.update_count, stream)
 
     def count(
         self, is_finite: tf.Tensor, loss: tf.Tensor, td_error: tf.Tensor, gradient_norm: tf.Tensor, updates: int = 1
