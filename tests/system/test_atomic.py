@@ -92,6 +92,7 @@ class AtomicTest(modes.TestCase):
         write(self.path, "old")
         link = self.parent / "link"
         link.symlink_to(self.path)
+        self.addCleanup(link.unlink)  # TensorFlow cannot delete a folder that holds one.
         write(link, "new")
         self.assertTrue(link.is_symlink())
         self.assertEqual((self.path / "data").read_text(), "new")

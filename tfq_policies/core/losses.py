@@ -34,5 +34,12 @@ def project(values: tf.Tensor, probabilities: tf.Tensor, atoms: tf.Tensor) -> tf
 
     Each of `values`, `[..., M]`, shares its probability between the two atoms around it.
     """
-    nearness = 1.0 - tf.abs(tf.clip_by_value(values, atoms[0], atoms[-1])[..., None] - atoms) / (atoms[1] - atoms[0])
-    return tf.reduce_sum(probabilities[..., None] * tf.maximum(nearness, 0.0), axis=-2)
+    places = (tf.clip_by_value(values, atoms[0], atoms[-1]) - atoms[0]) / (atoms[1] - atoms[0])
+    places += tf.zeros_like(probabilities)
+    count, rows = atoms.shape[0], tf.size(places) // places.shape[-1]
+    below = tf.clip_by_value(tf.cast(places, tf.int32), 0, count - 2)
+    moved_up = probabilities * tf.minimum(places - tf.cast(below, places.dtype), 1.0)
+    targets = tf.reshape(below, [rows, -1]) + count * tf.range(rows)[:, None]
+    shares = tf.reshape(tf.stack([probabilities - moved_up, moved_up], axis=-1), [rows, -1, 2])
+    sums = tf.math.unsorted_segment_sum(shares, targets, rows * count)
+    return tf.reshape(sums[:, 0] + tf.roll(sums[:, 1], 1, axis=0), tf.concat([tf.shape(places)[:-1], [count]], 0))

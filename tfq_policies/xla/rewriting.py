@@ -11,13 +11,15 @@ import tensorflow as tf
 from tensorflow.python.eager import record
 from tensorflow.python.framework import op_callbacks
 
-from tfq_policies.xla import compilation, convolutions, matmul
+from tfq_policies.xla import compilation, convolutions, matmul, reductions
 
 _REWRITES = {
     "Conv2D": convolutions.forward,
     "Conv2DBackpropFilter": convolutions.gradient,
     "Conv2DBackpropInput": convolutions.gradient,
     "MatMul": matmul.product,
+    "Mean": reductions.over_few,
+    "Sum": reductions.over_few,
 }
 
 
