@@ -41,14 +41,16 @@ class ManyActions(gymnasium.Env):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("size", choices=["small", "large"])
-    is_small = parser.parse_args().size == "small"
+    parser.add_argument("--rows", type=int, nargs="*", default=range(len(FEATURES)), help="counted from 0")
+    options = parser.parse_args()
+    is_small = options.size == "small"
     make = CART_POLE if is_small else ManyActions
     ways = {"`train`": functools.partial(through_train, make), "`QLearner`": functools.partial(through_q_learner, make)}
     if is_small:
         tfq.use_one_thread()
         ways["`train`, compiled"] = functools.partial(through_train, COMPILED)
     print(f"| Steps a second | {' | '.join(ways)} |\n{'|---' * (1 + len(ways))}|")
-    for name, settings in FEATURES.items():
+    for name, settings in (list(FEATURES.items())[row] for row in options.rows):
         if is_small or name not in SMALL_ONLY:
             speeds = [
                 measured(functools.partial(way, DEFAULTS.replace(**settings)), 3 if is_small else 1)

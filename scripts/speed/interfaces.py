@@ -57,7 +57,7 @@ def through_q_learner(make: Callable[[], gymnasium.Env], config: tfq.Config, met
             learner.end(reward, observation, not terminated, info.get("action_mask"))
         else:
             action, _ = learner.step(reward, observation, info.get("action_mask"))
-        if call % 256 == 0 and learner.updates:
+        if call % 2048 == 0 and learner.updates:  # Asking waits for the updates under way.
             meter.tick(learner.steps, learner.updates)
 
 

@@ -6,13 +6,16 @@
 Run it on Linux, on an otherwise idle machine. Runs that are not asked for keep their stored results.
 
 A peer's clock stops when it has saved its model, after the first of its own evaluations that reaches the score. Ours
-stops when the command exits, and counts only if the export then reaches the score on fresh episodes.
+stops when the command exits, and counts only if the export then reaches the score on fresh episodes. It starts
+with nothing compiled, and is then run again with what it has cached.
 """
 
 import argparse
 import contextlib
 import json
 import math
+import os
+import shutil
 import statistics
 import sys
 import tempfile
@@ -23,7 +26,7 @@ from pathlib import Path
 from scripts.speed.peers import report
 from scripts.speed.peers.processes import ROOT, Processes
 from scripts.speed.peers.races import FRESH_EPISODES, FRESH_SEED, RACES, SETTINGS
-from scripts.speed.peers.rows import LIBRARIES, OURS
+from scripts.speed.peers.rows import AGAIN, LIBRARIES, OURS
 
 
 def run_ours(processes: Processes, name: str, seed: int) -> dict:
@@ -97,13 +100,14 @@ def main() -> None:
     options.out.mkdir(parents=True, exist_ok=True)
     stored = options.out / "results.json"
     results = json.loads(stored.read_text()) if stored.exists() else {}
+    os.environ["TFQ_POLICIES_CACHE"] = cache = str(options.out.resolve() / "compiled")
     with contextlib.closing(Processes(options.peers, options.out / "log.txt")) as processes:
         for name in options.races or RACES:
             for seed in options.seeds:
-                for library in (each for each in (OURS, *RACES[name].peers) if each in options.only):
-                    run = (
-                        run_ours(processes, name, seed) if library == OURS else run_peer(processes, library, name, seed)
-                    )
+                shutil.rmtree(cache, ignore_errors=True)
+                for library in (each for each in (OURS, AGAIN, *RACES[name].peers) if each in options.only):
+                    is_ours = library in (OURS, AGAIN)
+                    run = run_ours(processes, name, seed) if is_ours else run_peer(processes, library, name, seed)
                     results.setdefault(name, {}).setdefault(library, {})[str(seed)] = run
                     stored.write_text(json.dumps(results, indent=1))
                     print(f"{name}: {library}, seed {seed}: {describe(run)}", file=sys.stderr)

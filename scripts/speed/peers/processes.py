@@ -47,6 +47,7 @@ class Processes:
         python = self._peer_python() if LIBRARIES[library].is_in_peer_environment else sys.executable
         path = filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])
         variables = {**os.environ, "PYTHONPATH": os.pathsep.join(path)}
+        variables.pop("PYTHONDONTWRITEBYTECODE", None)  # Or a library might be compiled from source at each start.
         if threads != "default":
             variables.update(_ONE_THREAD)
         pin = ["taskset", "--cpu-list", str(max(os.sched_getaffinity(0)))] if threads == "pinned" else []

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 WORKLOADS = Path(__file__).parent.parent / "workloads"
-OURS = "ours"
+OURS, AGAIN = "ours", "again"
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class Library:
 
 LIBRARIES = {
     OURS: Library("tfq_policies", ("tensorflow",), ("default", "one"), is_in_peer_environment=False),
+    AGAIN: Library("tfq_policies, run again", ("tensorflow",), ("default",), is_in_peer_environment=False),
     "tf_agents": Library("TF-Agents", ("tf-agents",), ("default", "pinned"), is_in_peer_environment=False),
     "sb3": Library("Stable-Baselines3", ("stable-baselines3", "torch"), ("default", "one")),
     "sbx": Library("SBX", ("sbx-rl", "jax"), ("default", "pinned")),
