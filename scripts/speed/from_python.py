@@ -1,6 +1,7 @@
 """Times a whole script that calls `train`, beside the command that does the same."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -24,6 +25,7 @@ def timed(*arguments: object) -> tuple[float, float]:
 
 
 def main() -> None:
+    os.environ["TFQ_POLICIES_CACHE"] = ""
     config = str(ROWS["small"].workload_path)
     script = ("-c", f"import sys, tfq_policies; tfq_policies.train({ENV!r}, {config!r}, sys.argv[1], steps={STEPS})")
     command = ("-m", "tfq_policies", "train", ENV, "--config", config, "--steps", STEPS, "--out")

@@ -97,7 +97,7 @@ def compiled_step(agent: tfq.DqnAgent, replay: tfq.UniformReplayBuffer, jit_comp
 
 def compare(name: str, *calls: Callable[[], object]) -> None:
     # Short turns give both sides the same share of the machine's drift.
-    turns = [[timeit.timeit(call, timer=time.process_time, number=20) / 20 for call in calls] for _ in range(15)]
+    turns = [[timeit.timeit(call, number=20) / 20 for call in calls] for _ in range(15)]
     stock, ours = map(statistics.median, zip(*turns, strict=True))
     print(f"| {name} | {1e6 * stock:,.0f} | {1e6 * ours:,.0f} | {stock / ours:.1f}x |", flush=True)
 
@@ -105,7 +105,7 @@ def compare(name: str, *calls: Callable[[], object]) -> None:
 def drop_in() -> None:
     parts = run_tf_agents.build(ROW, 0, tfq.DqnAgent, tfq.UniformReplayBuffer)
     stock, ours = drop_in_calls(*run_tf_agents.build(ROW, 0, DqnAgent, TFUniformReplayBuffer)), drop_in_calls(*parts)
-    print("| CPU µs a call | Stock agent and replay | Ours | Speed-up |\n|---|---|---|---|")
+    print("| µs a call | Stock agent and replay | Ours | Speed-up |\n|---|---|---|---|")
     for name in stock:
         compare(name, stock[name], ours[name])
     compare("A whole step, with our driver and environment too", stock[WHOLE_STEP], compiled_step(*parts[:2], False))
