@@ -13,7 +13,7 @@ from PIL import Image
 
 from tests.cli.commands import run
 from tests.training import runs
-from tests.training.runs import TINY
+from tests.training.runs import PLAIN
 from tfq_policies import Config, evaluate
 from tfq_policies.export.loading import load_policy
 
@@ -41,7 +41,7 @@ class CommandsTest(runs.RunTest):
         scratch = tempfile.TemporaryDirectory()
         cls.addClassCleanup(scratch.cleanup)
         cls.config, cls.trained = Path(scratch.name, "tiny.toml"), Path(scratch.name, "run")
-        TINY.save(cls.config)
+        PLAIN.save(cls.config)
         flags = ["--set", "eval_steps=40", "--set", "gamma=0.5", "--steps", "8e1", "--seed", 3]
         cls.training = run("train", "Taxi-v4", "--config", cls.config, *flags, "--out", cls.trained)
 
@@ -60,7 +60,7 @@ class CommandsTest(runs.RunTest):
     def test_train_applies_its_flags_and_shows_progress(self):
         self.assertEqual((self.training.status, self.training.err), (0, ""))
         self.assertEqual(
-            Config.load(self.out / "config.toml"), TINY.replace(eval_steps=40, gamma=0.5, steps=80, seed=3)
+            Config.load(self.out / "config.toml"), PLAIN.replace(eval_steps=40, gamma=0.5, steps=80, seed=3)
         )
         self.assertRegex(self.training.out, r"80/80  return \S+  [\d,]+ steps/s  0:00:00 left")
         self.assertRegex(self.training.out, r"Evaluation at 40 steps: return -\d+")

@@ -9,7 +9,7 @@ import time
 from absl.testing import parameterized
 
 from tests.training import runs
-from tests.training.runs import TINY
+from tests.training.runs import PLAIN
 
 WITHOUT_TENSORFLOW = "import sys; sys.modules['tensorflow'] = None; from tfq_policies.cli.main import main; main()"
 
@@ -28,7 +28,7 @@ class ProcessTest(runs.RunTest):
     def test_starts_without_noise_and_checkpoints_on_sigterm_inside_xla(self):
         # No row or checkpoint is due for hours, so the signal has to reach a loop that runs inside XLA.
         config = self.scratch / "long.toml"
-        TINY.replace(steps=1e12, xla=True, checkpoint_steps=0, report_steps=1e12).save(config)
+        PLAIN.replace(steps=1e12, xla=True, checkpoint_steps=0, report_steps=1e12).save(config)
         command = [sys.executable, "-m", "tfq_policies", "train", "xla/CartPole-v1", "--config", config]
         quieteners = ("TF_CPP_MIN_LOG_LEVEL", "PYGAME_HIDE_SUPPORT_PROMPT", "PYTHONWARNINGS")
         environment = {name: value for name, value in os.environ.items() if name not in quieteners}

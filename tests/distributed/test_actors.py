@@ -22,7 +22,7 @@ from tfq_policies.environments.sources import open_batch
 from tfq_policies.errors import ConfigError
 
 STORED = Path(__file__).parent / "stored/v1_actors"
-CONFIG = runs.TINY.replace(steps=300, num_envs=2, updates_per_round=1, replay_capacity=2000, checkpoint_steps=0)
+CONFIG = runs.PLAIN.replace(steps=300, num_envs=2, updates_per_round=1, replay_capacity=2000, checkpoint_steps=0)
 CONFIG = CONFIG.replace(report_steps=100)
 
 

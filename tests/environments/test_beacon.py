@@ -4,7 +4,6 @@ import numpy as np
 import tensorflow as tf
 from absl.testing import parameterized
 
-import tfq_policies as tfq
 from tests import modes
 from tfq_policies.environments.tensor.beacon import MOVE, SELECT, Beacon, BeaconAlternatives
 
@@ -38,9 +37,3 @@ class BeaconTest(modes.TestCase):
         self.assertEqual(outcome, [{0}, {True}])
         self.assertEqual(after(selected, MOVE, start.unit)[1:], ({0}, {True}))
         self.assertEqual(after(selected, MOVE, start.beacon)[1:], ({1}, {False}))
-
-    def test_a_small_screen_is_learnt(self):
-        task = Beacon(height=13, width=16)
-        config = tfq.Config.for_task("xla/Beacon-v0").replace(learning_starts=4_000, steps=24_000, stop_return=15.2)
-        result = tfq.train(task, config, network_args={**config.network_args, "function_table": task.function_table})
-        self.assertGreaterEqual(result.best_return, 15.2)

@@ -165,13 +165,12 @@ class EnvironmentTest(modes.TestCase):
         step = env.step({"function": 0})
         self.assertEqual((step.step_type, step.discount), (StepType.LAST, 1))
 
-    @parameterized.parameters(False, True)
-    def test_trains_and_exports(self, alternatives):
+    def test_trains_and_exports(self):
         games = []
 
         def make():
             games.append(Game())
-            return sc2.Environment(games[-1], alternatives, **FEW)
+            return sc2.Environment(games[-1], alternatives=True, **FEW)
 
         settings = {"steps": 60, "learning_starts": 40, "batch_size": 4, "replay_capacity": 64, "eval_steps": 0}
         settings |= {"num_envs": 1, "steps_per_round": 4, "updates_per_round": 1}

@@ -37,6 +37,8 @@ TINY = Config(
     checkpoint_steps=40,
     report_steps=20,
 )
+# For tests that do not depend on how it learns. It is traced in three quarters of the time.
+PLAIN = TINY.replace(epsilon=(1.0, 0.05, 60), td_lambda="off", normalize_observations=False, normalize_rewards=False)
 
 
 class Corridor(gymnasium.Env):

@@ -9,14 +9,14 @@ import numpy as np
 from gymnasium import spaces
 
 from tests.training import runs
-from tests.training.runs import TINY, Corridor
+from tests.training.runs import PLAIN, Corridor
 from tfq_policies import Config, Rescale, export_tflite, load_policy, train
 from tfq_policies.errors import ConfigError, DivergenceError
 from tfq_policies.runs import checkpoints, resuming
 from tfq_policies.runs.run_folder import RunFolder
 from tfq_policies.training.interruption import Interrupted
 
-QUICK = TINY.replace(learning_rate=0.05, epsilon=1.0, checkpoint_steps=0, report_steps=100, eval_steps=5000)
+QUICK = PLAIN.replace(learning_rate=0.05, epsilon=1.0, checkpoint_steps=0, report_steps=100, eval_steps=5000)
 
 
 class Arm(gymnasium.Env):
@@ -76,7 +76,7 @@ class ContinuingTest(runs.RunTest):
             weights.append(np.concatenate([np.ravel(variable) for variable in policy.variables()]))
             return row.steps >= 60
 
-        result = train(Corridor, TINY, self.out, callback=callback, on_report=lambda row: True, eval_steps=1000)
+        result = train(Corridor, PLAIN, self.out, callback=callback, on_report=lambda row: True, eval_steps=1000)
         self.assertEqual((result.steps, result.best_return, runs.checkpoint_steps(self.out)[-1]), (60, 7, 60))
         self.assertNotAllClose(weights[1], weights[2])
         self.assertRegex(result.verdict, "return of 7, which is not clearly better than the 7 .* same return")
@@ -91,7 +91,7 @@ class ContinuingTest(runs.RunTest):
             return Arm(width=600)
 
         with self.assertLogs("tfq_policies", "WARNING") as logs:
-            train(make, TINY, "job", steps=15, replay_capacity=20_000)
+            train(make, PLAIN, "job", steps=15, replay_capacity=20_000)
         self.assertRegex(logs.output[0], "No update was made.*lower learning_starts from 20")
         self.assertLess(sum(map(len, runs.files(self.scratch / "job/checkpoints").values())), 500_000)
         self.assertEqual(runs.checkpoint_steps(self.scratch / "job"), [15])
@@ -102,11 +102,11 @@ class ContinuingTest(runs.RunTest):
             write(*arguments)
 
         with mock.patch.object(checkpoints, "write", write), self.assertRaises(Interrupted):
-            train(Corridor, TINY, self.out, steps=10)
+            train(Corridor, PLAIN, self.out, steps=10)
         self.assertEqual(runs.checkpoint_steps(self.out), [10])
 
     def test_a_resume_needs_the_same_map_and_preprocessor(self):
-        train("FrozenLake-v1", TINY, self.out, steps=10)
+        train("FrozenLake-v1", PLAIN, self.out, steps=10)
         other = gymnasium.make("FrozenLake-v1", desc=["SFFF", "HHHF", "FFFF", "GHHH"])
         with self.assertRaisesRegex(ConfigError, "the environment was FrozenLake-v1 .* is now .*GHHH"):
             train(other, out=self.out, resume=True)
@@ -115,19 +115,19 @@ class ContinuingTest(runs.RunTest):
 
         for name, make in {"object": lambda high: Rescale(0, high), "lambda": lambda high: lambda x: x / high}.items():
             again = {"env": Corridor, "out": self.scratch / name, "resume": True, "steps": 10}
-            train(config=TINY, preprocessor=make(7), **again)
+            train(config=PLAIN, preprocessor=make(7), **again)
             self.assertRaisesRegex(ConfigError, "another preprocessor", train, preprocessor=make(9), **again)
             self.assertRaisesRegex(ConfigError, "pass the same preprocessor= again", train, **again)
         train(preprocessor=make(7), **again)
 
     def test_a_resume_keeps_the_settings_that_are_left_out(self):
         folder, file = RunFolder(self.out), self.scratch / "changes.toml"
-        folder.begin(None, TINY)
+        folder.begin(None, PLAIN)
         folder.close()
         file.write_text("gamma = 0.5")
         for config in (file, Config(gamma=0.5)):
             chosen = resuming.choose_config(Arm, config, {"steps": 100_000}, folder, resume=True)
-            self.assertEqual(chosen, TINY.replace(gamma=0.5, steps=100_000))
+            self.assertEqual(chosen, PLAIN.replace(gamma=0.5, steps=100_000))
 
     def test_a_preset_is_only_for_its_own_task_and_preprocessor(self):
         preset = Config(preprocessor="tfq_policies:Rescale", preprocessor_args={"low": 0, "high": 2}, gamma=0.5)

@@ -10,7 +10,7 @@ from tf_agents.specs import BoundedTensorSpec
 
 from tests.environments.fakes import Fixed, PyCounter
 from tests.training import runs
-from tests.training.runs import TINY, Corridor
+from tests.training.runs import PLAIN, Corridor
 from tfq_policies import Config, evaluate, train
 from tfq_policies.errors import ConfigError, RunFolderError, TfqError
 from tfq_policies.export.loading import load_policy
@@ -23,7 +23,7 @@ def too_wide(observation_spec, action_spec):
 class JobTest(runs.RunTest):
     def test_leaves_metrics_events_checkpoints_and_settings(self):
         seen = []
-        result = train(Corridor, TINY, self.out, steps=130, eval_steps=60, on_report=seen.append)
+        result = train(Corridor, PLAIN, self.out, steps=130, eval_steps=60, on_report=seen.append)
 
         rows = runs.rows(self.out)
         steps = [20, 40, 60, 80, 100, 120, 130]
@@ -46,23 +46,23 @@ class JobTest(runs.RunTest):
         self.assertEqual(runs.checkpoint_steps(self.out), [120, 130])
         for record in ("run.json", "checkpoints/000000000130/checkpoint.json"):
             self.assertEqual(json.loads((self.out / record).read_text())["format_version"], 2)
-        self.assertEqual(Config.load(self.out / "config.toml"), TINY.replace(steps=130, eval_steps=60))
+        self.assertEqual(Config.load(self.out / "config.toml"), PLAIN.replace(steps=130, eval_steps=60))
         self.assert_export_plays()
 
         before = runs.files(self.out)
         with self.assertRaisesRegex(RunFolderError, "already holds a run.*--resume"):
-            train(Corridor, TINY, self.out)
+            train(Corridor, PLAIN, self.out)
         self.assertEqual(runs.files(self.out), before)
 
     def test_stops_when_solved_and_evaluates_as_far_as_it_is_told(self):
-        result = train(Corridor, TINY, eval_steps=40, stop_return=7)
+        result = train(Corridor, PLAIN, eval_steps=40, stop_return=7)
         self.assertEqual((result.steps, result.best_steps, result.best_return), (40, 40, 7))
-        self.assertEqual(train(Corridor, TINY, steps=2, eval_steps=2, eval_max_episode_steps=5).best_return, 5)
+        self.assertEqual(train(Corridor, PLAIN, steps=2, eval_steps=2, eval_max_episode_steps=5).best_return, 5)
 
     def test_borrows_a_tf_agents_instance_to_evaluate_and_writes_nothing_without_a_folder(self):
         self.addCleanup(os.chdir, os.getcwd())
         os.chdir(self.scratch)
-        result = train(PyCounter(length=3), TINY, eval_steps=50, steps=400, learning_rate=0.02, gamma=0)
+        result = train(PyCounter(length=3), PLAIN, eval_steps=50, steps=400, learning_rate=0.02, gamma=0)
         # It pays the action, and allows 1 on the first step alone and 0 on the second.
         self.assertEqual((result.steps, result.best_return), (400, 1 + 0 - 1))
         self.assertEqual(evaluate(result.policy, PyCounter(length=3), episodes=3).returns, (0, 0, 0))
@@ -73,7 +73,7 @@ class JobTest(runs.RunTest):
             space = spaces.Dict(level=spaces.Box(0, 1, (), np.float64), room=spaces.Discrete(3))
             return Fixed(space, {"level": 0.5, "room": 2}, reward=np.float64(2), action_mask=[False, True])
 
-        train(make, TINY, self.out, steps=30)
+        train(make, PLAIN, self.out, steps=30)
         env = make()
         result = evaluate(load_policy(self.out / "policy"), env, episodes=1, max_episode_steps=5)
         self.assertEqual((result.returns, result.cut_short, env.action), ((10,), 1, 1))
@@ -89,7 +89,7 @@ class JobTest(runs.RunTest):
     )
     def test_names_the_cause_before_training(self, env, settings, message):
         with self.assertRaisesRegex(TfqError, message) as raised:
-            train(env, TINY, self.out, **settings)
+            train(env, PLAIN, self.out, **settings)
         self.assertLess(len(str(raised.exception)), 300)
         self.assertFalse(self.out.exists())
 
@@ -98,11 +98,11 @@ class JobTest(runs.RunTest):
         (self.out / "config.toml").write_text("steps = 5")
         for resume in (False, True):
             with self.assertRaisesRegex(RunFolderError, "config.toml exists and is not part of a run"):
-                train(Corridor, TINY, self.out, resume=resume)
+                train(Corridor, PLAIN, self.out, resume=resume)
         with self.assertRaisesRegex(RunFolderError, "config.toml is a file"):
-            train(Corridor, TINY, self.out / "config.toml" / "run")
+            train(Corridor, PLAIN, self.out / "config.toml" / "run")
         self.assertEqual(list(runs.files(self.out).values()), [b"steps = 5"])
 
     def test_resuming_needs_a_folder(self):
         with self.assertRaisesRegex(ConfigError, "give its folder"):
-            train(Corridor, TINY, resume=True)
+            train(Corridor, PLAIN, resume=True)

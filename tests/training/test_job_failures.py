@@ -11,7 +11,7 @@ from gymnasium import spaces
 
 from tests.environments.fakes import Fixed
 from tests.training import runs
-from tests.training.runs import TINY, Corridor
+from tests.training.runs import PLAIN, Corridor
 from tfq_policies import train
 from tfq_policies.environments.tensor.classic_control import CartPole
 from tfq_policies.errors import ConfigError, DivergenceError, EnvironmentFault, RunFolderError
@@ -47,7 +47,7 @@ class FailureTest(runs.RunTest):
         super().setUpClass()
         scratch = tempfile.TemporaryDirectory()
         cls.addClassCleanup(scratch.cleanup)
-        cls.sound = train(Corridor, TINY, scratch.name, steps=80, replay_capacity=4000).folder
+        cls.sound = train(Corridor, PLAIN, scratch.name, steps=80, replay_capacity=4000).folder
 
     def setUp(self):
         super().setUp()
@@ -80,7 +80,7 @@ class FailureTest(runs.RunTest):
 
     def test_a_faulty_tensor_environment_is_named(self):
         with self.assertRaisesRegex(EnvironmentFault, "reward that is NaN"):
-            train(NanCartPole(), TINY, self.scratch / "tensor")
+            train(NanCartPole(), PLAIN, self.scratch / "tensor")
         self.assertEqual(train(CartPole(), out=self.scratch / "tensor", resume=True, steps=30).steps, 30)
 
     def test_diverged_weights_are_not_kept(self):

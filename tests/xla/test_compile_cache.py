@@ -10,7 +10,8 @@ from tfq_policies.xla import compile_cache
 
 PROGRAM = """
 import os, tfq_policies as tfq
-small = dict(hidden=[4], td_lambda="off", n_step=1, normalize_observations=False, normalize_rewards=False, epsilon=0.5)
+small = dict(hidden=[4], dueling=False, double=False, layer_norm=False)
+small |= dict(td_lambda="off", n_step=1, normalize_observations=False, normalize_rewards=False, epsilon=0.5)
 result = tfq.train("CartPole-v1", steps=12, learning_starts=4, steps_per_round=1, eval_steps=0, seed={}, **small)
 print(os.environ.get("TF_XLA_FLAGS"), sum(float(abs(each.numpy()).sum()) for each in result.policy.variables()))
 """
