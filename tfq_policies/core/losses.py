@@ -40,6 +40,7 @@ def project(values: tf.Tensor, probabilities: tf.Tensor, atoms: tf.Tensor) -> tf
     below = tf.clip_by_value(tf.cast(places, tf.int32), 0, count - 2)
     moved_up = probabilities * tf.minimum(places - tf.cast(below, places.dtype), 1.0)
     targets = tf.reshape(below, [rows, -1]) + count * tf.range(rows)[:, None]
+    # Both shares are summed at the atom below, and the upper ones then move up by one.
     shares = tf.reshape(tf.stack([probabilities - moved_up, moved_up], axis=-1), [rows, -1, 2])
     sums = tf.math.unsorted_segment_sum(shares, targets, rows * count)
     return tf.reshape(sums[:, 0] + tf.roll(sums[:, 1], 1, axis=0), tf.concat([tf.shape(places)[:-1], [count]], 0))

@@ -52,9 +52,8 @@ class CompileCache:
             entry.unlink(missing_ok=True)
         with contextlib.suppress(OSError):
             entries = sorted(self._folder.glob(f"*/{_ENTRIES}"), key=lambda entry: -entry.stat().st_atime)
-            for entry, total in zip(
-                entries, itertools.accumulate(each.stat().st_size for each in entries), strict=True
-            ):
+            totals = itertools.accumulate(entry.stat().st_size for entry in entries)
+            for entry, total in zip(entries, totals, strict=True):
                 if total > _MOST_BYTES:
                     entry.unlink()
 
@@ -87,7 +86,7 @@ def starting_tensorflow() -> Iterator[None]:
         if one_thread.can_be_set():
             compilation.start_xla()
     finally:
-        del os.environ["TF_XLA_FLAGS"]
+        os.environ.pop("TF_XLA_FLAGS", None)  # Runs in two threads may start together.
     if not compilation.has_gpu():  # Its model and driver would be part of the setup.
         _in_use.append(CompileCache(atomic.local_path(folder), _setup(), links))
         _in_use[0].offer()
